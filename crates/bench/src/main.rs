@@ -1,0 +1,58 @@
+//! Times blockquant beside a natively built llama.cpp, on real weights, and prints the ratios.
+
+mod decode;
+mod encode;
+mod files;
+mod ggml;
+mod sample;
+mod timing;
+
+use std::path::PathBuf;
+
+use blockquant::Isa;
+use clap::{Parser, ValueEnum};
+
+/// Time blockquant beside llama.cpp, and print the ratios as Markdown tables
+#[derive(Parser)]
+struct Arguments {
+    /// llama.cpp's build/bin folder, with llama-quantize and the ggml-base library
+    llama_cpp: PathBuf,
+    /// An unquantized GGUF model whose rows divide by 256
+    model: PathBuf,
+    /// An importance matrix for the model
+    imatrix: PathBuf,
+    /// What to measure
+    #[arg(long, value_delimiter = ',', default_value = "encode,decode,files")]
+    only: Vec<Part>,
+    /// The presets for whole files; by default, every quantized one
+    #[arg(long, value_delimiter = ',')]
+    presets: Vec<blockquant_model::Preset>,
+    /// Threads for whole files; kernels are timed on one
+    #[arg(long, default_value_t = 2)]
+    threads: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Part {
+    Encode,
+    Decode,
+    Files,
+}
+
+fn main() -> anyhow::Result<()> {
+    let arguments = Arguments::parse();
+    println!("Instruction set: {}", Isa::from_env()?);
+    // Files go first: a child's peak memory starts from that of this process.
+    if arguments.only.contains(&Part::Files) {
+        files::run(&arguments)?;
+    }
+    let ggml = ggml::Ggml::load(&arguments.llama_cpp)?;
+    let samples = sample::take(&arguments.model, &arguments.imatrix)?;
+    if arguments.only.contains(&Part::Encode) {
+        encode::run(&ggml, &samples)?;
+    }
+    if arguments.only.contains(&Part::Decode) {
+        decode::run(&ggml, &samples)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,61 @@
+//! Formatting that the subcommands share.
+
+use std::io::{self, Write};
+
+use blockquant_model::Totals;
+
+/// Escapes control characters, so that text from a file cannot steer the terminal.
+pub fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for character in text.chars() {
+        if character.is_control() { shown.extend(character.escape_default()) } else { shown.push(character) }
+    }
+    shown
+}
+
+pub fn size(bytes: u64) -> String {
+    indicatif::BinaryBytes(bytes).to_string()
+}
+
+pub fn percent(part: u64, whole: u64) -> String {
+    format!("{:.1}%", 100.0 * part as f64 / whole.max(1) as f64)
+}
+
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+pub fn json(out: &mut impl Write, value: &impl serde::Serialize) -> io::Result<()> {
+    serde_json::to_writer_pretty(&mut *out, value)?;
+    writeln!(out)
+}
+
+/// Writes aligned columns. A heading that starts with `>` is aligned to the right.
+pub fn table<const N: usize>(
+    out: &mut impl Write,
+    headings: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> io::Result<()> {
+    /// One long cell does not widen every row.
+    const WIDEST: usize = 64;
+    let mut lines = vec![headings.map(|heading| heading.trim_start_matches('>').to_owned())];
+    lines.extend(rows.map(|row| row.map(|cell| printable(&cell))));
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        lines.iter().map(|row| row[column].chars().count().min(WIDEST)).max().unwrap_or(0)
+    });
+    for row in lines {
+        let cells = row.iter().zip(widths).zip(headings).map(|((cell, width), heading)| {
+            if heading.starts_with('>') { format!("{cell:>width$}") } else { format!("{cell:width$}") }
+        });
+        writeln!(out, "{}", Vec::from_iter(cells).join("  ").trim_end())?;
+    }
+    Ok(())
+}
+
+pub fn breakdown(out: &mut impl Write, totals: &Totals) -> io::Result<()> {
+    let rows = totals.types.iter().map(|total| {
+        let share = percent(total.bytes, totals.tensor_bytes);
+        [total.kind.clone(), total.tensors.to_string(), total.weights.to_string(), size(total.bytes), share]
+    });
+    table(out, ["type", ">tensors", ">weights", ">size", ">share"], rows)
+}

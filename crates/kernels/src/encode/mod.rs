@@ -1,0 +1,105 @@
+//! Floats to blocks.
+
+mod importance;
+mod pack;
+mod source;
+mod tile;
+
+use bytemuck::{cast_slice, cast_slice_mut};
+
+use crate::{Block, Error, Float, Format, Isa, Search};
+use importance::Importance;
+pub(crate) use pack::{Packer, four_bytes};
+pub(crate) use source::Source;
+pub(crate) use tile::{Tile, blocks};
+
+/// Encodes floats in one format.
+///
+/// Encoding runs on the calling thread and does not allocate. To use several threads, share the
+/// encoder and give each some rows: the bytes do not depend on how rows are divided.
+///
+/// ```
+/// use blockquant::{Encoder, Format, Search};
+///
+/// let weights: Vec<f32> = (0..4 * 512).map(|i| (i as f32).sin()).collect();
+/// let encoder = Encoder::new(Format::Q4_K).search(Search::Ggml).importance(&[1.0; 512])?;
+/// let row_bytes = Format::Q4_K.bytes_for(512)?;
+/// let mut packed = vec![0; 4 * row_bytes];
+/// std::thread::scope(|scope| {
+///     for (rows, out) in weights.chunks(2 * 512).zip(packed.chunks_mut(2 * row_bytes)) {
+///         scope.spawn(|| encoder.encode(rows, out).unwrap());
+///     }
+/// });
+/// # Ok::<(), blockquant::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Encoder {
+    format: Format,
+    search: Search,
+    isa: Isa,
+    importance: Option<Importance>,
+}
+
+/// One call's work, with its lengths checked.
+pub(crate) struct Job<'a> {
+    pub source: Source<'a>,
+    pub search: Search,
+    importance: Option<&'a Importance>,
+    pub out: &'a mut [u8],
+}
+
+impl Encoder {
+    /// An encoder that uses [`Search::Best`] and no importance.
+    pub fn new(format: Format) -> Self {
+        Self { format, search: Search::default(), isa: Isa::active(), importance: None }
+    }
+
+    /// Chooses how scales are found.
+    #[must_use]
+    pub fn search(self, search: Search) -> Self {
+        Self { search, ..self }
+    }
+
+    /// Chooses the instruction set, which changes the speed and nothing else.
+    #[must_use]
+    pub fn isa(self, isa: Isa) -> Self {
+        Self { isa, ..self }
+    }
+
+    /// Weights each column's error, as one matrix's entry in an imatrix does. The input must then be
+    /// whole rows of this length.
+    ///
+    /// Zeros carry no information: a group of columns that are all zero is weighted evenly, and a
+    /// row of zeros is the same as no importance.
+    pub fn importance(self, columns: &[f32]) -> Result<Self, Error> {
+        Ok(Self { importance: Some(Importance::new(self.format, columns)?), ..self })
+    }
+
+    /// Encodes `values` into `out`, which must be exactly [`Format::bytes_for`] long.
+    ///
+    /// A wrong length leaves `out` untouched. A value that is not finite, or is too large for the
+    /// format, leaves it all zeros.
+    pub fn encode<T: Float>(&self, values: &[T], out: &mut [u8]) -> Result<(), Error> {
+        self.encode_bytes(T::FORMAT, cast_slice(values), out)
+    }
+
+    /// [`Encoder::encode`] for `F32`, `F16` or `BF16` values that are held as bytes, at any alignment.
+    pub fn encode_bytes(&self, from: Format, values: &[u8], out: &mut [u8]) -> Result<(), Error> {
+        let source = Source::new(from, values)?;
+        let len = source.len();
+        Error::check_output(self.format.bytes_for(len)?, out.len(), "bytes")?;
+        if let Some(&Importance { row_len, .. }) = self.importance.as_ref()
+            && !len.is_multiple_of(row_len)
+        {
+            return Err(Error::PartialRow { len, row_len });
+        }
+        let importance = self.importance.as_ref().filter(|importance| importance.matters());
+        let job = Job { source, search: self.search, importance, out };
+        (self.format.codec().encode)(self.isa, job).inspect_err(|_| out.fill(0))
+    }
+}
+
+/// Encodes `values` into typed blocks, without importance.
+pub fn encode<T: Float, B: Block>(values: &[T], search: Search, blocks: &mut [B]) -> Result<(), Error> {
+    Encoder::new(B::FORMAT).search(search).encode(values, cast_slice_mut(blocks))
+}

@@ -1,0 +1,179 @@
+//! The one list of formats, and what can be asked of a format at run time.
+
+use std::fmt;
+use std::str::FromStr;
+
+use bytemuck::Pod;
+use half::{bf16, f16};
+
+use crate::encode::Job;
+use crate::formats::*;
+use crate::{Error, Isa};
+
+/// The unit in which a format stores values: a block, or a single float.
+///
+/// Quantized blocks have alignment 1, so `bytemuck::cast_slice` views any bytes as blocks.
+pub trait Block: Pod + sealed::Sealed {
+    /// The format that these blocks make up.
+    const FORMAT: Format;
+}
+
+mod sealed {
+    pub trait Sealed {}
+}
+
+/// A format's entry points, compiled for every instruction set.
+pub(crate) struct Codec {
+    pub block_len: usize,
+    pub group_len: usize,
+    pub uses_importance: bool,
+    pub decode: fn(Isa, &[u8], &mut [f32]),
+    pub encode: fn(Isa, Job) -> Result<(), Error>,
+    pub first_non_finite: fn(&[u8]) -> Option<usize>,
+}
+
+macro_rules! formats {
+    ($($name:ident = $code:literal, $block:ty, $codec:ident, $doc:literal;)*) => {
+        /// A way of storing weights. The discriminant is ggml's type code.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        #[allow(non_camel_case_types)]
+        #[non_exhaustive]
+        pub enum Format {
+            $(#[doc = $doc] $name = $code,)*
+        }
+
+        impl Format {
+            /// Every format.
+            pub const ALL: &[Self] = &[$(Self::$name),*];
+
+            /// The name, such as `Q4_K`.
+            pub const fn name(self) -> &'static str {
+                match self {
+                    $(Self::$name => stringify!($name),)*
+                }
+            }
+
+            /// The size of a block in bytes.
+            pub const fn block_bytes(self) -> usize {
+                match self {
+                    $(Self::$name => size_of::<$block>(),)*
+                }
+            }
+
+            pub(crate) const fn codec(self) -> &'static Codec {
+                match self {
+                    $(Self::$name => &const { $codec(std::marker::PhantomData::<$block>) },)*
+                }
+            }
+        }
+
+        $(
+            impl sealed::Sealed for $block {}
+            impl Block for $block {
+                const FORMAT: Format = Format::$name;
+            }
+        )*
+    };
+}
+
+formats! {
+    F32 = 0, f32, float_codec, "IEEE single precision.";
+    F16 = 1, f16, float_codec, "IEEE half precision.";
+    Q4_0 = 2, BlockQ4_0, block_codec, "4-bit codes and a scale for 32 weights.";
+    Q4_1 = 3, BlockQ4_1, block_codec, "4-bit codes, a scale and a minimum for 32 weights.";
+    Q5_0 = 6, BlockQ5_0, block_codec, "5-bit codes and a scale for 32 weights.";
+    Q5_1 = 7, BlockQ5_1, block_codec, "5-bit codes, a scale and a minimum for 32 weights.";
+    Q8_0 = 8, BlockQ8_0, block_codec, "8-bit codes and a scale for 32 weights.";
+    Q8_1 = 9, BlockQ8_1, block_codec, "Q8_0 with the block's sum, for activations.";
+    Q2_K = 10, BlockQ2_K, block_codec, "2-bit codes in 16 groups of 16, with scales and minimums.";
+    Q3_K = 11, BlockQ3_K, block_codec, "3-bit codes in 16 groups of 16, with scales.";
+    Q4_K = 12, BlockQ4_K, block_codec, "4-bit codes in 8 groups of 32, with scales and minimums.";
+    Q5_K = 13, BlockQ5_K, block_codec, "5-bit codes in 8 groups of 32, with scales and minimums.";
+    Q6_K = 14, BlockQ6_K, block_codec, "6-bit codes in 16 groups of 16, with scales.";
+    Q8_K = 15, BlockQ8_K, block_codec, "8-bit codes, a scale and partial sums for 256 activations.";
+    BF16 = 30, bf16, float_codec, "The upper half of an `f32`.";
+}
+
+impl Format {
+    /// The type code that ggml and GGUF use.
+    pub const fn code(self) -> u32 {
+        self as u32
+    }
+
+    /// The format with this ggml type code, if it is one of ours.
+    pub fn from_code(code: u32) -> Option<Self> {
+        Self::ALL.iter().copied().find(|format| format.code() == code)
+    }
+
+    /// How many values a block holds; 1 for the float formats.
+    pub const fn block_len(self) -> usize {
+        self.codec().block_len
+    }
+
+    /// Whether this is a block format rather than plain floats.
+    pub const fn is_quantized(self) -> bool {
+        self.block_len() > 1
+    }
+
+    /// Whether importance changes what encoding produces.
+    pub const fn uses_importance(self) -> bool {
+        self.codec().uses_importance
+    }
+
+    /// Storage per value, scales included.
+    pub fn bits_per_weight(self) -> f64 {
+        8.0 * self.block_bytes() as f64 / self.block_len() as f64
+    }
+
+    /// How many bytes `len` values take.
+    pub fn bytes_for(self, len: usize) -> Result<usize, Error> {
+        if !len.is_multiple_of(self.block_len()) {
+            return Err(Error::PartialBlock { format: self, len });
+        }
+        (len / self.block_len()).checked_mul(self.block_bytes()).ok_or(Error::TooLarge)
+    }
+
+    /// How many values `bytes` bytes hold.
+    pub fn values_in(self, bytes: usize) -> Result<usize, Error> {
+        if !bytes.is_multiple_of(self.block_bytes()) {
+            return Err(Error::PartialBytes { format: self, bytes });
+        }
+        (bytes / self.block_bytes()).checked_mul(self.block_len()).ok_or(Error::TooLarge)
+    }
+
+    /// Decodes `bytes`, at any alignment, into `out`, which must have exactly the right length.
+    pub fn decode(self, bytes: &[u8], out: &mut [f32]) -> Result<(), Error> {
+        self.decode_on(Isa::active(), bytes, out)
+    }
+
+    /// [`Format::decode`] on a chosen instruction set.
+    pub fn decode_on(self, isa: Isa, bytes: &[u8], out: &mut [f32]) -> Result<(), Error> {
+        Error::check_output(self.values_in(bytes.len())?, out.len(), "values")?;
+        (self.codec().decode)(isa, bytes, out);
+        Ok(())
+    }
+
+    /// Checks that no float and no block's scale in `bytes` is NaN or infinite, without decoding.
+    pub fn check_finite(self, bytes: &[u8]) -> Result<(), Error> {
+        self.values_in(bytes.len())?;
+        (self.codec().first_non_finite)(bytes).map_or(Ok(()), |index| Err(Error::NotFinite { index }))
+    }
+}
+
+impl fmt::Display for Format {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for Format {
+    type Err = Error;
+
+    /// Reads a name in any letter case.
+    fn from_str(name: &str) -> Result<Self, Error> {
+        let all = || Self::ALL.iter().copied();
+        all()
+            .find(|format| format.name().eq_ignore_ascii_case(name))
+            .ok_or_else(|| Error::unknown("format", name, all().map(Self::name)))
+    }
+}

@@ -1,0 +1,34 @@
+use super::prelude::*;
+use crate::search;
+
+/// 32 weights, each `d · (code − 8)`.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C, packed)]
+pub struct BlockQ4_0 {
+    /// The scale.
+    pub d: f16,
+    /// Codes 0 to 15 in the low nibbles, 16 to 31 in the high.
+    pub qs: [u8; 16],
+}
+
+const _: () = assert!(size_of::<BlockQ4_0>() == 18);
+
+impl Layout<32, 1> for BlockQ4_0 {
+    const CODES: &[Plane] = &[Plane { offset: offset_of!(Self, qs), bits: 4, run: 16 }];
+    const ZERO: u32 = 8;
+
+    #[inline(always)]
+    fn unpack_scales(&self) -> Scales {
+        Scales::of(self.d)
+    }
+
+    #[inline(always)]
+    fn pack_scales<S: Simd>(tile: &Tile<S, 32, 1>, _: Search, blocks: &mut Packer<S, Self>) {
+        blocks.f16(offset_of!(Self, d), tile.d);
+    }
+
+    #[inline(always)]
+    fn search<S: Simd>(tile: &mut Tile<S, 32, 1>, search: Search) {
+        search::flat_symmetric(tile, search, 8.0, &best::tuning::Q4_0);
+    }
+}

@@ -1,0 +1,39 @@
+use super::prelude::*;
+use crate::search;
+
+/// 32 weights, each `d · (code − 16)`.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C, packed)]
+pub struct BlockQ5_0 {
+    /// The scale.
+    pub d: f16,
+    /// The fifth bit of each code.
+    pub qh: [u8; 4],
+    /// The low four bits: codes 0 to 15 in the low nibbles, 16 to 31 in the high.
+    pub qs: [u8; 16],
+}
+
+const _: () = assert!(size_of::<BlockQ5_0>() == 22);
+
+impl Layout<32, 1> for BlockQ5_0 {
+    const CODES: &[Plane] = &[
+        Plane { offset: offset_of!(Self, qs), bits: 4, run: 16 },
+        Plane { offset: offset_of!(Self, qh), bits: 1, run: 1 },
+    ];
+    const ZERO: u32 = 16;
+
+    #[inline(always)]
+    fn unpack_scales(&self) -> Scales {
+        Scales::of(self.d)
+    }
+
+    #[inline(always)]
+    fn pack_scales<S: Simd>(tile: &Tile<S, 32, 1>, _: Search, blocks: &mut Packer<S, Self>) {
+        blocks.f16(offset_of!(Self, d), tile.d);
+    }
+
+    #[inline(always)]
+    fn search<S: Simd>(tile: &mut Tile<S, 32, 1>, search: Search) {
+        search::flat_symmetric(tile, search, 16.0, &best::tuning::Q5_0);
+    }
+}

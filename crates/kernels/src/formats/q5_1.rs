@@ -1,0 +1,42 @@
+use super::prelude::*;
+use crate::search;
+
+/// 32 weights, each `d · code + m`.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C, packed)]
+pub struct BlockQ5_1 {
+    /// The scale.
+    pub d: f16,
+    /// The minimum.
+    pub m: f16,
+    /// The fifth bit of each code.
+    pub qh: [u8; 4],
+    /// The low four bits: codes 0 to 15 in the low nibbles, 16 to 31 in the high.
+    pub qs: [u8; 16],
+}
+
+const _: () = assert!(size_of::<BlockQ5_1>() == 24);
+
+impl Layout<32, 1> for BlockQ5_1 {
+    const CODES: &[Plane] = &[
+        Plane { offset: offset_of!(Self, qs), bits: 4, run: 16 },
+        Plane { offset: offset_of!(Self, qh), bits: 1, run: 1 },
+    ];
+    const AFFINE: bool = true;
+
+    #[inline(always)]
+    fn unpack_scales(&self) -> Scales {
+        Scales { offset: self.m, ..Scales::of(self.d) }
+    }
+
+    #[inline(always)]
+    fn pack_scales<S: Simd>(tile: &Tile<S, 32, 1>, _: Search, blocks: &mut Packer<S, Self>) {
+        blocks.f16(offset_of!(Self, d), tile.d);
+        blocks.f16(offset_of!(Self, m), tile.min);
+    }
+
+    #[inline(always)]
+    fn search<S: Simd>(tile: &mut Tile<S, 32, 1>, search: Search) {
+        search::flat_affine(tile, search, 31.0, &best::tuning::Q5_1);
+    }
+}

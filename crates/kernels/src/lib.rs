@@ -1,0 +1,50 @@
+//! GGML block quantization: encode floats into ggml's block formats, and decode them again.
+//!
+//! ```
+//! use blockquant::{BlockQ4_K, Format, Search};
+//! use bytemuck::Zeroable;
+//!
+//! let weights: Vec<f32> = (0..512).map(|i| (i as f32).sin()).collect();
+//! let mut blocks = [BlockQ4_K::zeroed(); 2];
+//! blockquant::encode(&weights, Search::Best, &mut blocks)?;
+//!
+//! let mut restored = vec![0.0; 512];
+//! blockquant::decode(&blocks, &mut restored)?;
+//! assert!(weights.iter().zip(&restored).all(|(a, b)| (a - b).abs() < 0.1));
+//!
+//! // The same from plain bytes, with the format chosen at run time.
+//! let format: Format = "q4_k".parse()?;
+//! format.decode(bytemuck::cast_slice(&blocks), &mut restored)?;
+//! # Ok::<(), blockquant::Error>(())
+//! ```
+//!
+//! [`Encoder`] adds importance. Outputs belong to the caller, every call runs on the calling thread,
+//! and the instruction set is chosen at run time ([`Isa`]). The results are the same on every CPU.
+
+#[cfg(target_endian = "big")]
+compile_error!("ggml's blocks are little-endian, and blockquant reads them in place");
+
+mod decode;
+mod encode;
+mod error;
+mod format;
+mod formats;
+mod layout;
+mod search;
+mod simd;
+
+pub use encode::{Encoder, encode};
+pub use error::Error;
+pub use format::{Block, Format};
+pub use formats::{
+    BlockQ2_K, BlockQ3_K, BlockQ4_0, BlockQ4_1, BlockQ4_K, BlockQ5_0, BlockQ5_1, BlockQ5_K, BlockQ6_K,
+    BlockQ8_0, BlockQ8_1, BlockQ8_K, Float,
+};
+pub use half::{bf16, f16};
+pub use search::Search;
+pub use simd::Isa;
+
+/// Decodes typed blocks into `out`, which must have exactly the right length.
+pub fn decode<B: Block>(blocks: &[B], out: &mut [f32]) -> Result<(), Error> {
+    B::FORMAT.decode(bytemuck::cast_slice(blocks), out)
+}

@@ -1,0 +1,102 @@
+//! AVX2 with FMA and F16C: 8 lanes.
+
+use std::arch::x86_64::*;
+
+use bytemuck::cast;
+
+use super::{MAX_LANES, Quad, Simd, StreamFence, primitives, shuffle_rows, stream_quads};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Avx2(());
+
+impl Avx2 {
+    pub(super) fn detect() -> Option<Self> {
+        let present = is_x86_feature_detected!("avx2")
+            && is_x86_feature_detected!("fma")
+            && is_x86_feature_detected!("f16c");
+        present.then_some(Self(()))
+    }
+
+    primitives! {
+        interleave_halves(a: __m256, b: __m256) -> (__m256, __m256) =
+            (_mm256_permute2f128_ps::<0x20>(a, b), _mm256_permute2f128_ps::<0x31>(a, b));
+        interleave_within_halves(a: __m256, b: __m256) -> (__m256, __m256) =
+            (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
+    }
+}
+
+impl Simd for Avx2 {
+    const LANES: usize = 8;
+    type Floats = __m256;
+    type Ints = __m256i;
+    type Halves = __m128i;
+    type Bytes = i64;
+    type Mask = __m256;
+
+    #[inline(always)]
+    fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx2,fma,f16c")]
+        fn enabled<R>(kernel: impl FnOnce() -> R) -> R {
+            kernel()
+        }
+        // SAFETY: `self` exists only where `detect` found these features.
+        unsafe { enabled(kernel) }
+    }
+
+    primitives! {
+        broadcast(bits: u32) -> __m256i = _mm256_set1_epi32(bits as i32);
+        add(a: __m256, b: __m256) -> __m256 = _mm256_add_ps(a, b);
+        sub(a: __m256, b: __m256) -> __m256 = _mm256_sub_ps(a, b);
+        mul(a: __m256, b: __m256) -> __m256 = _mm256_mul_ps(a, b);
+        div(a: __m256, b: __m256) -> __m256 = _mm256_div_ps(a, b);
+        sqrt(a: __m256) -> __m256 = _mm256_sqrt_ps(a);
+        mul_add(a: __m256, b: __m256, c: __m256) -> __m256 = _mm256_fmadd_ps(a, b, c);
+        min(a: __m256, b: __m256) -> __m256 = _mm256_min_ps(a, b);
+        max(a: __m256, b: __m256) -> __m256 = _mm256_max_ps(a, b);
+        round(a: __m256) -> __m256 = _mm256_round_ps::<_MM_FROUND_NO_EXC>(a);
+        less(a: __m256, b: __m256) -> __m256 = _mm256_cmp_ps::<_CMP_LT_OQ>(a, b);
+        equal(a: __m256, b: __m256) -> __m256 = _mm256_cmp_ps::<_CMP_EQ_OQ>(a, b);
+        both(a: __m256, b: __m256) -> __m256 = _mm256_and_ps(a, b);
+        invert(a: __m256) -> __m256 = _mm256_xor_ps(a, cast([u32::MAX; 8]));
+        any(a: __m256) -> bool = _mm256_movemask_ps(a) != 0;
+        select(mask: __m256, yes: __m256, no: __m256) -> __m256 = _mm256_blendv_ps(no, yes, mask);
+        and(a: __m256i, b: __m256i) -> __m256i = _mm256_and_si256(a, b);
+        or(a: __m256i, b: __m256i) -> __m256i = _mm256_or_si256(a, b);
+        xor(a: __m256i, b: __m256i) -> __m256i = _mm256_xor_si256(a, b);
+        wrapping_add(a: __m256i, b: __m256i) -> __m256i = _mm256_add_epi32(a, b);
+        shift_left(a: __m256i, counts: __m256i) -> __m256i = _mm256_sllv_epi32(a, counts);
+        shift_right(a: __m256i, counts: __m256i) -> __m256i = _mm256_srlv_epi32(a, counts);
+        truncate(a: __m256) -> __m256i = _mm256_cvttps_epi32(a);
+        signed_to_float(a: __m256i) -> __m256 = _mm256_cvtepi32_ps(a);
+        widen_u8(a: i64) -> __m256i = _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(a));
+        widen_i8(a: i64) -> __m256i = _mm256_cvtepi8_epi32(_mm_cvtsi64_si128(a));
+        widen_u16(a: __m128i) -> __m256i = _mm256_cvtepu16_epi32(a);
+        narrow_u16(a: __m256i) -> __m128i =
+            _mm_packus_epi32(_mm256_castsi256_si128(a), _mm256_extracti128_si256::<1>(a));
+        widen_f16(a: __m128i) -> __m256 = _mm256_cvtph_ps(a);
+        narrow_f16(a: __m256) -> __m128i = _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(a);
+    }
+
+    #[inline(always)]
+    fn transpose(self, rows: &mut [__m256; MAX_LANES]) {
+        shuffle_rows(
+            rows,
+            8,
+            #[inline(always)]
+            |a, b| self.interleave_halves(a, b),
+        );
+        for _ in 0..2 {
+            shuffle_rows(
+                rows,
+                8,
+                #[inline(always)]
+                |a, b| self.interleave_within_halves(a, b),
+            );
+        }
+    }
+
+    #[inline(always)]
+    fn stream(self, a: __m256, to: &mut [Quad], _: &StreamFence) {
+        stream_quads::<2>(cast(a), to);
+    }
+}

@@ -1,0 +1,97 @@
+//! AVX-512: 16 lanes.
+
+use std::arch::x86_64::*;
+
+use bytemuck::cast;
+
+use super::{MAX_LANES, Quad, Simd, StreamFence, primitives, shuffle_rows, stream_quads};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Avx512(());
+
+impl Avx512 {
+    pub(super) fn detect() -> Option<Self> {
+        let present = is_x86_feature_detected!("avx512f")
+            && is_x86_feature_detected!("avx512bw")
+            && is_x86_feature_detected!("avx512dq")
+            && is_x86_feature_detected!("avx512vl");
+        super::avx2::Avx2::detect().and(present.then_some(Self(())))
+    }
+
+    primitives! {
+        interleave(a: __m512, b: __m512) -> (__m512, __m512) = {
+            let low = cast([0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23]);
+            let high = _mm512_add_epi32(low, _mm512_set1_epi32(8));
+            (_mm512_permutex2var_ps(a, low, b), _mm512_permutex2var_ps(a, high, b))
+        };
+    }
+}
+
+impl Simd for Avx512 {
+    const LANES: usize = 16;
+    type Floats = __m512;
+    type Ints = __m512i;
+    type Halves = __m256i;
+    type Bytes = __m128i;
+    type Mask = __mmask16;
+
+    #[inline(always)]
+    fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl")]
+        fn enabled<R>(kernel: impl FnOnce() -> R) -> R {
+            kernel()
+        }
+        // SAFETY: `self` exists only where `detect` found these features.
+        unsafe { enabled(kernel) }
+    }
+
+    primitives! {
+        broadcast(bits: u32) -> __m512i = _mm512_set1_epi32(bits as i32);
+        add(a: __m512, b: __m512) -> __m512 = _mm512_add_ps(a, b);
+        sub(a: __m512, b: __m512) -> __m512 = _mm512_sub_ps(a, b);
+        mul(a: __m512, b: __m512) -> __m512 = _mm512_mul_ps(a, b);
+        div(a: __m512, b: __m512) -> __m512 = _mm512_div_ps(a, b);
+        sqrt(a: __m512) -> __m512 = _mm512_sqrt_ps(a);
+        mul_add(a: __m512, b: __m512, c: __m512) -> __m512 = _mm512_fmadd_ps(a, b, c);
+        min(a: __m512, b: __m512) -> __m512 = _mm512_min_ps(a, b);
+        max(a: __m512, b: __m512) -> __m512 = _mm512_max_ps(a, b);
+        round(a: __m512) -> __m512 = _mm512_roundscale_ps::<_MM_FROUND_NO_EXC>(a);
+        less(a: __m512, b: __m512) -> __mmask16 = _mm512_cmp_ps_mask::<_CMP_LT_OQ>(a, b);
+        equal(a: __m512, b: __m512) -> __mmask16 = _mm512_cmp_ps_mask::<_CMP_EQ_OQ>(a, b);
+        both(a: __mmask16, b: __mmask16) -> __mmask16 = a & b;
+        invert(a: __mmask16) -> __mmask16 = !a;
+        any(a: __mmask16) -> bool = a != 0;
+        select(mask: __mmask16, yes: __m512, no: __m512) -> __m512 = _mm512_mask_blend_ps(mask, no, yes);
+        and(a: __m512i, b: __m512i) -> __m512i = _mm512_and_si512(a, b);
+        or(a: __m512i, b: __m512i) -> __m512i = _mm512_or_si512(a, b);
+        xor(a: __m512i, b: __m512i) -> __m512i = _mm512_xor_si512(a, b);
+        wrapping_add(a: __m512i, b: __m512i) -> __m512i = _mm512_add_epi32(a, b);
+        shift_left(a: __m512i, counts: __m512i) -> __m512i = _mm512_sllv_epi32(a, counts);
+        shift_right(a: __m512i, counts: __m512i) -> __m512i = _mm512_srlv_epi32(a, counts);
+        truncate(a: __m512) -> __m512i = _mm512_cvttps_epi32(a);
+        signed_to_float(a: __m512i) -> __m512 = _mm512_cvtepi32_ps(a);
+        widen_u8(a: __m128i) -> __m512i = _mm512_cvtepu8_epi32(a);
+        widen_i8(a: __m128i) -> __m512i = _mm512_cvtepi8_epi32(a);
+        widen_u16(a: __m256i) -> __m512i = _mm512_cvtepu16_epi32(a);
+        narrow_u16(a: __m512i) -> __m256i = _mm512_cvtepi32_epi16(a);
+        widen_f16(a: __m256i) -> __m512 = _mm512_cvtph_ps(a);
+        narrow_f16(a: __m512) -> __m256i = _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(a);
+    }
+
+    #[inline(always)]
+    fn transpose(self, rows: &mut [__m512; MAX_LANES]) {
+        for _ in 0..4 {
+            shuffle_rows(
+                rows,
+                16,
+                #[inline(always)]
+                |a, b| self.interleave(a, b),
+            );
+        }
+    }
+
+    #[inline(always)]
+    fn stream(self, a: __m512, to: &mut [Quad], _: &StreamFence) {
+        stream_quads::<4>(cast(a), to);
+    }
+}

@@ -1,0 +1,90 @@
+//! Plain arrays, for any CPU. These are also the definitions that the other sets are checked against.
+
+use half::f16;
+
+use super::{MAX_LANES, Simd};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Portable<const N: usize>;
+
+/// Implements primitives from what they do to one lane.
+macro_rules! lanewise {
+    ($($name:ident($($arg:ident: $type:ty),*) -> $output:ty = $body:expr;)*) => {$(
+        #[inline]
+        fn $name(self, $($arg: [$type; N]),*) -> [$output; N] {
+            let mut output = [<$output>::default(); N];
+            for (lane, output) in output.iter_mut().enumerate() {
+                $(let $arg = $arg[lane];)*
+                *output = $body;
+            }
+            output
+        }
+    )*};
+}
+
+/// Adding this leaves no bits for a fraction. `round_ties_even` is a library call before SSE4.1.
+const ROUNDER: f32 = (3 << 22) as f32;
+
+impl<const N: usize> Simd for Portable<N> {
+    const LANES: usize = N;
+    const FUSES: bool = false;
+    type Floats = [f32; N];
+    type Ints = [u32; N];
+    type Halves = [u16; N];
+    type Bytes = [u8; N];
+    type Mask = [bool; N];
+
+    #[inline]
+    fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
+        kernel()
+    }
+
+    #[inline]
+    fn broadcast(self, bits: u32) -> [u32; N] {
+        [bits; N]
+    }
+
+    #[inline]
+    fn any(self, a: [bool; N]) -> bool {
+        a.contains(&true)
+    }
+
+    lanewise! {
+        add(a: f32, b: f32) -> f32 = a + b;
+        sub(a: f32, b: f32) -> f32 = a - b;
+        mul(a: f32, b: f32) -> f32 = a * b;
+        div(a: f32, b: f32) -> f32 = a / b;
+        sqrt(a: f32) -> f32 = a.sqrt();
+        mul_add(a: f32, b: f32, c: f32) -> f32 = a.mul_add(b, c);
+        min(a: f32, b: f32) -> f32 = if a < b { a } else { b };
+        max(a: f32, b: f32) -> f32 = if a > b { a } else { b };
+        round(a: f32) -> f32 = (a + ROUNDER - ROUNDER).copysign(a);
+        less(a: f32, b: f32) -> bool = a < b;
+        equal(a: f32, b: f32) -> bool = a == b;
+        both(a: bool, b: bool) -> bool = a & b;
+        invert(a: bool) -> bool = !a;
+        select(mask: bool, yes: f32, no: f32) -> f32 = if mask { yes } else { no };
+        and(a: u32, b: u32) -> u32 = a & b;
+        or(a: u32, b: u32) -> u32 = a | b;
+        xor(a: u32, b: u32) -> u32 = a ^ b;
+        wrapping_add(a: u32, b: u32) -> u32 = a.wrapping_add(b);
+        shift_left(a: u32, counts: u32) -> u32 = a.wrapping_shl(counts);
+        shift_right(a: u32, counts: u32) -> u32 = a.wrapping_shr(counts);
+        truncate(a: f32) -> u32 = a as i32 as u32;
+        signed_to_float(a: u32) -> f32 = a as i32 as f32;
+        widen_u8(a: u8) -> u32 = a.into();
+        widen_i8(a: u8) -> u32 = a as i8 as u32;
+        widen_u16(a: u16) -> u32 = a.into();
+        narrow_u16(a: u32) -> u16 = a as u16;
+        widen_f16(a: u16) -> f32 = f16::from_bits(a).to_f32_const();
+        narrow_f16(a: f32) -> u16 = f16::from_f32_const(a).to_bits();
+    }
+
+    #[inline]
+    fn transpose(self, rows: &mut [[f32; N]; MAX_LANES]) {
+        let old = *rows;
+        for (column, row) in rows[..N].iter_mut().enumerate() {
+            *row = std::array::from_fn(|lane| old[lane][column]);
+        }
+    }
+}

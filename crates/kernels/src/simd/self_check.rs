@@ -1,0 +1,147 @@
+//! Compares every primitive of a set with the portable one before the set is used.
+
+use std::hint::black_box;
+
+use bytemuck::{Zeroable, bytes_of, cast_slice};
+
+use super::{F32s, Isa, Kernel, MAX_LANES, Quad, Simd, StreamFence, U32s};
+
+/// Ties, signed zeros, subnormals, the edges of `f16`, and a product that fusing changes.
+const AWKWARD: [f32; MAX_LANES] = [
+    0.0,
+    -0.0,
+    0.5,
+    -1.5,
+    2.5,
+    -0.3,
+    1.000_244_1,
+    1.000_244_1,
+    -1.0,
+    1e-40,
+    3e-8,
+    65519.0,
+    65520.0,
+    -2049.0,
+    4e6,
+    127.499_99,
+];
+
+const RESULTS: usize = 29;
+
+pub(super) fn passes(isa: Isa) -> bool {
+    agrees(isa.run(Probe(black_box(AWKWARD))))
+}
+
+fn agrees(found: Findings) -> bool {
+    found.moves_data_correctly && found == Isa::PORTABLE.run(Probe(AWKWARD))
+}
+
+#[derive(Clone, PartialEq)]
+struct Findings {
+    results: [[u32; MAX_LANES]; RESULTS],
+    moves_data_correctly: bool,
+}
+
+struct Probe([f32; MAX_LANES]);
+
+impl Kernel for Probe {
+    type Output = Findings;
+
+    #[inline(always)]
+    fn run<S: Simd>(self, s: S) -> Findings {
+        let twice = [self.0; 2];
+        let mut results = [[0; MAX_LANES]; RESULTS];
+        for first in (0..MAX_LANES).step_by(S::LANES) {
+            let found = lanewise(s, twice.as_flattened(), first);
+            for (result, found) in results.iter_mut().zip(found) {
+                result[first..][..S::LANES].copy_from_slice(&found.to_array()[..S::LANES]);
+            }
+        }
+        Findings { results, moves_data_correctly: moves_data_correctly(s) }
+    }
+}
+
+#[inline(always)]
+fn lanewise<S: Simd>(s: S, values: &[f32], first: usize) -> [U32s<S>; RESULTS] {
+    let bytes: &[u8] = cast_slice(values);
+    let a = F32s::load(s, &bytes[4 * first..]);
+    let b = F32s::load(s, &bytes[4 * first + 4..]);
+    let c = F32s::load(s, &bytes[4 * first + 8..]);
+    let (i, j) = (a.bits(), b.bits());
+    let nan = F32s::splat(s, black_box(f32::NAN));
+    let mut halves = [0; 2 * MAX_LANES];
+    (i >> 16).store_u16(&mut halves);
+    [
+        (a + b).bits(),
+        (a - b).bits(),
+        (a * b).bits(),
+        (a / (b + 3.0)).bits(),
+        a.abs().sqrt().bits(),
+        a.mul_add(b, c).bits(),
+        a.min(b).bits(),
+        a.max(b).bits(),
+        nan.min(a).bits(),
+        nan.max(a).bits(),
+        a.round().bits(),
+        a.lt(b).select(a, c).bits(),
+        a.eq(b).select(a, c).bits(),
+        nan.lt(a).select(a, c).bits(),
+        (a.lt(b) & !b.lt(c)).select(a, c).bits(),
+        i & j,
+        i | j,
+        i ^ j,
+        i + j,
+        i << (j >> 27),
+        i >> (j >> 27),
+        a.truncate(),
+        i.signed_to_float().bits(),
+        U32s::load_u8(s, &bytes[16 + first..]),
+        U32s::load_i8(s, &bytes[16 + first..]),
+        U32s::load_u16(s, &bytes[2 * first..]),
+        U32s::load_u16(s, &halves),
+        F32s::load_f16(s, &halves).bits(),
+        a.round_to_f16().bits(),
+    ]
+}
+
+/// Checks the primitives that cross lanes against their definitions.
+#[inline(always)]
+fn moves_data_correctly<S: Simd>(s: S) -> bool {
+    let lanes = black_box(U32s::lane_numbers(s)).signed_to_float();
+    let mut rows = [lanes.1; MAX_LANES];
+    for (row, register) in rows.iter_mut().enumerate() {
+        *register = (lanes + 100.0 * row as f32).1;
+    }
+    s.transpose(&mut rows);
+    let mut correct = !lanes.lt(0.0).any();
+    for (row, register) in rows[..S::LANES].iter().enumerate() {
+        correct &= bytes_of(register) == bytes_of(&(lanes * 100.0 + row as f32).1);
+        correct &= lanes.eq(row as f32).any();
+    }
+    let mut streamed = [Quad::zeroed(); MAX_LANES / 4];
+    s.stream(lanes.1, &mut streamed, &StreamFence);
+    correct && bytes_of(&streamed).starts_with(bytes_of(&lanes.1))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_set_that_the_cpu_has_passes() {
+        for isa in Isa::detected() {
+            assert!(passes(isa), "{isa}");
+        }
+    }
+
+    #[test]
+    fn one_wrong_bit_fails_a_set() {
+        let right = Isa::PORTABLE.run(Probe(AWKWARD));
+        for result in 0..RESULTS {
+            let mut wrong = right.clone();
+            wrong.results[result][result % MAX_LANES] ^= 1;
+            assert!(!agrees(wrong));
+        }
+        assert!(!agrees(Findings { moves_data_correctly: false, ..right }));
+    }
+}

@@ -1,0 +1,81 @@
+use std::path::PathBuf;
+
+use blockquant::Format;
+use blockquant_gguf::TensorType;
+use bstr::BString;
+
+/// Why a model was not quantized. Names from files are shown quoted and escaped.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's message says what it means")]
+pub enum Error {
+    #[error(transparent)]
+    File(#[from] blockquant_gguf::Error),
+    #[error(transparent)]
+    Kernel(#[from] blockquant::Error),
+    #[error("the output's header would be invalid: {0}")]
+    Header(#[from] blockquant_gguf::Fault),
+    #[error("{}: {cause}", path.display())]
+    Io { path: PathBuf, cause: std::io::Error },
+
+    #[error("unknown type {name:?}; the choices are {choices}")]
+    UnknownPreset { name: String, choices: String },
+    #[error("{0} is a llama-quantize type that blockquant does not write")]
+    UnsupportedPreset(&'static str),
+    #[error("{0} is for activations, and llama.cpp does not load weights in it")]
+    ActivationFormat(Format),
+    #[error("bad override {text:?}: {problem}")]
+    BadOverride { text: String, problem: String },
+    #[error("{}, line {line}: {cause}", path.display())]
+    InFile { path: PathBuf, line: usize, cause: Box<Error> },
+    #[error("the tensor type override {0:?} matches no tensor")]
+    UnusedOverride(String),
+    #[error("--include-weights and --exclude-weights cannot be used together")]
+    IncludeAndExclude,
+    #[error("layer {0} cannot be pruned: the model has no such layer")]
+    NoSuchLayer(u32),
+    #[error("pruning would leave no layer")]
+    AllLayersPruned,
+    #[error("the output {} is the same file as the input {}", output.display(), input.display())]
+    OutputIsInput { output: PathBuf, input: PathBuf },
+
+    #[error("unknown architecture {0:?}; with --pure, which needs no knowledge of it, it can be quantized")]
+    UnknownArchitecture(BString),
+    #[error("the model has no {0} in its metadata; --pure does without it")]
+    MissingKey(String),
+    #[error("the metadata key {key} is {value}, but must be a whole number from 0 to 2^32 - 1")]
+    BadKey { key: String, value: String },
+    #[error("tensor {tensor:?} is stored as {kind}, which blockquant cannot decode")]
+    Undecodable { tensor: BString, kind: TensorType },
+    #[error(
+        "tensor {tensor:?} is already quantized to {kind}; --allow-requantize permits losing more quality"
+    )]
+    Requantize { tensor: BString, kind: TensorType },
+    #[error("tensor {tensor:?} has rows of {row_len}, but {format} needs a multiple of {}", format.block_len())]
+    RowLength { tensor: BString, row_len: u64, format: Format },
+
+    #[error("{preset} needs an imatrix entry for tensor {tensor:?}; give one with --imatrix")]
+    NeedsImatrix { preset: &'static str, tensor: BString },
+    #[error(
+        "the imatrix does not fit this model: tensor {tensor:?} has the shape {shape:?} and needs {needed} values, \
+         but its entry has the shape {entry:?}"
+    )]
+    ImatrixShape { tensor: BString, shape: Vec<u64>, needed: u64, entry: Vec<u64> },
+    #[error(
+        "the imatrix is from another model: none of its entries, such as {entry:?} of shape {shape:?}, is named \
+         after a tensor"
+    )]
+    ForeignImatrix { entry: BString, shape: Vec<u64> },
+    #[error(
+        "tensor {tensor:?} has rows of {row_len}, over the limit of {} with an imatrix",
+        crate::MAX_WEIGHTED_ROW
+    )]
+    RowTooLong { tensor: BString, row_len: u64 },
+
+    #[error("tensor {tensor:?} has a NaN or an infinity at row {row}, column {column}")]
+    NotFinite { tensor: BString, row: u64, column: u64 },
+    #[error("tensor {tensor:?} has {value:e} at row {row}, column {column}, which overflows {format}")]
+    Overflow { tensor: BString, row: u64, column: u64, value: f32, format: Format },
+    #[error("interrupted; nothing was written")]
+    Cancelled,
+}

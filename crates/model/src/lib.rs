@@ -1,0 +1,29 @@
+//! Quantizing a whole model: [`Plan::new`] decides and checks everything, and [`Plan::run`] streams the
+//! weights through the encoders.
+//!
+//! ```no_run
+//! use blockquant_model::{Options, Plan, Progress};
+//!
+//! let mut options = Options::new("Q4_K_M".parse()?);
+//! options.imatrix = Some("imatrix.gguf".into());
+//! let plan = Plan::new("model.gguf".as_ref(), Some("out.gguf".as_ref()), options)?;
+//! plan.run(&Progress::default())?;
+//! println!("{:.2} bits per weight", plan.report().totals.bits_per_weight);
+//! # Ok::<(), blockquant_model::Error>(())
+//! ```
+
+mod error;
+mod inspect;
+mod options;
+mod pipeline;
+mod plan;
+mod recipe;
+mod report;
+
+pub use error::Error;
+pub use inspect::{FileSummary, Inspection, TensorSummary, inspect};
+pub use options::{KeyOverride, Options, TypeOverride, parse_tensor_type};
+pub use pipeline::Progress;
+pub use plan::{MAX_WEIGHTED_ROW, Plan};
+pub use recipe::Preset;
+pub use report::{Fallback, Report, TensorReport, Totals, TypeTotal};

@@ -1,0 +1,54 @@
+//! Which tensors are written, in what order, and under what names.
+
+use std::collections::BTreeSet;
+
+use blockquant_gguf::{Reader, Tensor};
+
+use super::Place;
+use crate::recipe::names::{find_layer, layer};
+use crate::{Error, Options};
+
+pub(super) struct Selected {
+    pub from: Place,
+    /// The input's tensor, under its new name.
+    pub tensor: Tensor,
+}
+
+pub(super) fn select(inputs: &[Reader], options: &Options) -> Result<Vec<Selected>, Error> {
+    let mut selected = Vec::new();
+    for (file, input) in inputs.iter().enumerate() {
+        selected.extend(
+            input
+                .tensors()
+                .iter()
+                .zip(0..)
+                .map(|(tensor, index)| Selected { from: (file, index), tensor: tensor.clone() }),
+        );
+    }
+    if !options.keep_split {
+        selected.sort_by_cached_key(|selected| (layer(&selected.tensor.name), selected.tensor.name.clone()));
+    }
+
+    let pruned = BTreeSet::from_iter(options.prune_layers.iter().copied());
+    if pruned.is_empty() {
+        return Ok(selected);
+    }
+    if let Some(&absent) = pruned.difference(&layers(&selected)).next() {
+        return Err(Error::NoSuchLayer(absent));
+    }
+    selected.retain_mut(|Selected { tensor, .. }| {
+        let Some((layer, digits)) = find_layer(&tensor.name) else { return true };
+        let renumbered = layer - pruned.range(..layer).count() as u32;
+        tensor.name.splice(digits, renumbered.to_string().into_bytes());
+        !pruned.contains(&layer)
+    });
+    Ok(selected)
+}
+
+fn layers(selected: &[Selected]) -> BTreeSet<u32> {
+    selected.iter().filter_map(|selected| find_layer(&selected.tensor.name)).map(|(layer, _)| layer).collect()
+}
+
+pub(super) fn layer_count(selected: &[Selected]) -> Result<u32, Error> {
+    layers(selected).last().map(|last| last.saturating_add(1)).ok_or(Error::AllLayersPruned)
+}

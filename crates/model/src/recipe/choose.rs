@@ -1,0 +1,157 @@
+//! Applying exclusions, overrides, the mixture and fallbacks, in that order.
+
+use blockquant::Format;
+use blockquant_gguf::Tensor;
+use bstr::ByteSlice;
+
+use super::names::{self, Role};
+use super::rules::Situation;
+use super::{Architecture, exclusions};
+use crate::options::for_weights;
+use crate::{Error, Options, TypeOverride};
+
+/// A tensor's type, and the reason for it.
+pub(crate) struct Choice {
+    /// `None` leaves the tensor as it is.
+    pub format: Option<Format>,
+    /// The format that was wanted, if the rows do not divide into its blocks.
+    pub fell_back_from: Option<Format>,
+    pub rule: String,
+}
+
+/// Chooses for one tensor after another. The order matters, because mixtures count tensors.
+pub(crate) struct Chooser<'a> {
+    options: &'a Options,
+    architecture: &'a Architecture,
+    has_imatrix: bool,
+    /// Whether the embedding also serves as the head.
+    tied: bool,
+    value_count: u64,
+    values_seen: u64,
+    downs_seen: u64,
+}
+
+impl<'a> Chooser<'a> {
+    pub fn new(
+        options: &'a Options,
+        architecture: &'a Architecture,
+        has_imatrix: bool,
+        tensors: &[&Tensor],
+    ) -> Result<Self, Error> {
+        let names: Vec<_> = tensors.iter().map(|tensor| tensor.name.to_str_lossy()).collect();
+        for entry in &options.tensor_types {
+            let mut answers = names.iter().map(|name| entry.matches(name));
+            answers
+                .find(|answer| !matches!(answer, Ok(false)))
+                .ok_or_else(|| Error::UnusedOverride(entry.pattern().into()))??;
+        }
+        Ok(Self {
+            options,
+            architecture,
+            has_imatrix,
+            tied: !names.iter().any(|name| name == names::HEAD),
+            value_count: names.iter().filter(|name| Role::of(name) == Role::Value).count() as u64,
+            values_seen: 0,
+            downs_seen: 0,
+        })
+    }
+
+    pub fn choose(&mut self, tensor: &Tensor) -> Result<Choice, Error> {
+        let exactly = |format, rule: String| Choice { format, fell_back_from: None, rule };
+        let name = tensor.name.to_str_lossy();
+        let Some(base) = self.options.preset.base else {
+            return Ok(exactly(None, "copied: the type is COPY".into()));
+        };
+        if let Some(reason) = self.exclusion(tensor, &name) {
+            return Ok(exactly(None, format!("copied: {reason}")));
+        }
+
+        let (role, matched) = (Role::of(&name), self.matching_override(&name)?);
+        let flag = match role {
+            Role::Embedding if name == names::PER_LAYER_EMBEDDING && matched.is_some() => None,
+            Role::Embedding => self.options.token_embedding_type.zip(Some("--token-embedding-type")),
+            Role::Head => self.options.output_tensor_type.zip(Some("--output-tensor-type")),
+            _ => None,
+        };
+        if let Some((format, flag)) = flag {
+            if !fits(tensor, format) {
+                return Err(Error::RowLength { tensor: tensor.name.clone(), row_len: tensor.dim(0), format });
+            }
+            return Ok(exactly(Some(for_weights(format)?), flag.into()));
+        }
+
+        let (wanted, rule) = match matched {
+            _ if !base.is_quantized() => (base, "base type".into()),
+            Some(entry) => (entry.format, format!("--tensor-type {}", entry.pattern())),
+            None if self.options.pure => (base, "--pure".into()),
+            None => self.mixture(tensor, &name, role, base),
+        };
+        let format =
+            [for_weights(wanted)?, smaller_blocks(wanted)].into_iter().find(|&format| fits(tensor, format));
+        Ok(Choice {
+            format: format.or(Some(Format::F16)),
+            fell_back_from: (format != Some(wanted)).then_some(wanted),
+            rule,
+        })
+    }
+
+    fn exclusion(&self, tensor: &Tensor, name: &str) -> Option<String> {
+        if tensor.rank() < 2 {
+            Some("not a matrix".into())
+        } else if !name.ends_with("weight") {
+            Some("not a weight".into())
+        } else if self.options.leave_output_tensor && name == names::HEAD {
+            Some("--leave-output-tensor".into())
+        } else {
+            exclusions::find(&self.architecture.name, name).map(|part| format!("{part} is never quantized"))
+        }
+    }
+
+    fn matching_override(&self, name: &str) -> Result<Option<&'a TypeOverride>, Error> {
+        for entry in &self.options.tensor_types {
+            if entry.matches(name)? {
+                return Ok(Some(entry));
+            }
+        }
+        Ok(None)
+    }
+
+    fn mixture(&mut self, tensor: &Tensor, name: &str, role: Role, base: Format) -> (Format, String) {
+        let role = if role == Role::Embedding && self.tied { Role::Head } else { role };
+        if let (Role::Head, Some(format)) = (role, self.options.output_tensor_type) {
+            return (format, "--output-tensor-type, as the embedding is tied".into());
+        }
+        let next = |seen: &mut u64| std::mem::replace(seen, *seen + 1);
+        let (index, count) = match role {
+            Role::Value => (next(&mut self.values_seen), self.value_count),
+            Role::Down => {
+                // A layer with experts has several such tensors, so counting them would run ahead.
+                let layer = names::layer(&tensor.name).filter(|_| self.architecture.experts > 1);
+                (layer.map_or(next(&mut self.downs_seen), u64::from), self.architecture.layers)
+            }
+            _ => (0, 0),
+        };
+        let (architecture, has_imatrix) = (self.architecture, self.has_imatrix);
+        let situation =
+            Situation { architecture, has_imatrix, name, role, odd_rows: !fits(tensor, base), index, count };
+        match self.options.preset.rules().find(|rule| rule.applies(&situation)) {
+            Some(rule) => (rule.2, rule.to_string()),
+            None => (base, "base type".into()),
+        }
+    }
+}
+
+fn fits(tensor: &Tensor, format: Format) -> bool {
+    tensor.dim(0).is_multiple_of(format.block_len() as u64)
+}
+
+/// A format of at least the same quality whose blocks have 32 weights.
+fn smaller_blocks(format: Format) -> Format {
+    match format {
+        Format::Q2_K | Format::Q3_K => Format::Q4_0,
+        Format::Q4_K => Format::Q5_0,
+        Format::Q5_K => Format::Q5_1,
+        Format::Q6_K => Format::Q8_0,
+        other => other,
+    }
+}

@@ -1,0 +1,12 @@
+//! Which type each tensor gets. The decisions are those of llama-quantize f5e6915, held as tables.
+
+mod architecture;
+mod choose;
+mod exclusions;
+pub(crate) mod names;
+mod presets;
+mod rules;
+
+pub(crate) use architecture::Architecture;
+pub(crate) use choose::{Choice, Chooser};
+pub use presets::Preset;
