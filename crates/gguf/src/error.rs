@@ -22,6 +22,8 @@ pub enum Fault {
     Io(#[from] io::Error),
     #[error("this is not a regular file")]
     NotAFile,
+    #[error("the file is read-only")]
+    ReadOnly,
     #[error("this is not a GGUF file: it does not start with \"GGUF\"")]
     NotGguf,
     #[error("this is a Git LFS pointer, not the file that it stands for; fetch that with `git lfs pull`")]

@@ -9,8 +9,8 @@ use crate::{Fault, Metadata, Tensor, TensorType, Value};
 
 pub(crate) const MAGIC: [u8; 4] = *b"GGUF";
 
-/// The largest header that is read. The largest vocabularies take about a tenth of this.
-pub const MAX_HEADER_BYTES: u64 = 128 << 20;
+/// The largest header that is read. The largest vocabularies take about a quarter of this.
+pub const MAX_HEADER_BYTES: u64 = 64 << 20;
 
 /// The most keys, tensors or imatrix entries in one file.
 pub const MAX_ENTRIES: u64 = 1 << 19;

@@ -19,13 +19,19 @@ pub struct Destination {
 }
 
 impl Destination {
-    /// Refuses a path that holds something other than a regular file.
+    /// Refuses a path that holds something other than a regular file that may be written.
     pub fn new(path: &Path) -> Result<Self, Error> {
         within(path, || match fs::metadata(path) {
+            Ok(old) if old.is_file() && old.permissions().readonly() => Err(Fault::ReadOnly),
             Ok(old) if old.is_file() => Ok(Self { path: fs::canonicalize(path)?, old: Some(old) }),
             Err(error) if error.kind() != ErrorKind::NotFound => Err(error.into()),
             Err(_) if !path.as_os_str().as_encoded_bytes().ends_with(b"/") => {
-                Ok(Self { path: std::path::absolute(path)?, old: None })
+                // A link to a file that is yet to be made. A loop of links has failed above.
+                let mut path = std::path::absolute(path)?;
+                while let Ok(target) = fs::read_link(&path) {
+                    path = path.with_file_name(target);
+                }
+                Ok(Self { path, old: None })
             }
             _ => Err(Fault::NotAFile),
         })

@@ -62,8 +62,8 @@ pub enum Error {
     )]
     ImatrixShape { tensor: BString, shape: Vec<u64>, needed: u64, entry: Vec<u64> },
     #[error(
-        "the imatrix is from another model: none of its entries, such as {entry:?} of shape {shape:?}, is named \
-         after a tensor"
+        "the imatrix is from another model: it has an entry {entry:?} of shape {shape:?}, and this model has no \
+         such tensor"
     )]
     ForeignImatrix { entry: BString, shape: Vec<u64> },
     #[error(

@@ -88,9 +88,7 @@ impl Arguments {
     pub fn resolve(&self, matches: &ArgMatches) -> anyhow::Result<(Option<PathBuf>, Options)> {
         let (output, preset, threads) = match &self.rest[..] {
             [preset] => (None, preset, None),
-            [preset, threads] if is_meant_as_type(preset) && parse_threads(threads).is_ok() => {
-                (None, preset, Some(threads))
-            }
+            [preset, threads] if is_meant_as_type(preset) => (None, preset, Some(threads)),
             [output, preset] => (Some(output), preset, None),
             [output, preset, threads] => (Some(output), preset, Some(threads)),
             _ => bail!("too many arguments; the form is INPUT [OUTPUT] TYPE [THREADS]"),
@@ -130,9 +128,11 @@ impl Arguments {
 /// A misspelt type counts too. Otherwise `Q4_K_X 8` would write a file named `Q4_K_X` of file type 8.
 fn is_meant_as_type(argument: &OsStr) -> bool {
     let text = argument.to_string_lossy().to_ascii_uppercase();
-    let after_q = text.trim_start_matches(['I', 'T']).strip_prefix('Q');
-    !matches!(text.parse::<Preset>(), Err(Error::UnknownPreset { .. }))
-        || after_q.is_some_and(|rest| rest.starts_with(char::is_numeric) && !rest.contains(['.', '/', '\\']))
+    let family = ["Q", "IQ", "TQ", "F", "FP", "BF", "MXFP", "NVFP"]
+        .iter()
+        .any(|family| text.strip_prefix(family).is_some_and(|rest| rest.starts_with(char::is_numeric)));
+    (family && !text.contains(['.', '/', '\\', '-']))
+        || !matches!(text.parse::<Preset>(), Err(Error::UnknownPreset { .. }))
 }
 
 /// As in llama-quantize, zero or less means one for each processor.

@@ -1,4 +1,5 @@
 mod arguments;
+mod interrupt;
 
 use std::io::{self, Write};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -41,7 +42,7 @@ pub fn run(arguments: Arguments, matches: &clap::ArgMatches, out: &mut impl Writ
 fn run_with_progress(plan: &Plan, weights: u64) -> anyhow::Result<()> {
     let progress = std::sync::Arc::new(Progress::default());
     let handle = progress.clone();
-    ctrlc::set_handler(move || handle.cancel())?;
+    interrupt::on_interrupt(move || handle.cancel())?;
 
     // The bar draws itself only on a terminal.
     let bar = ProgressBar::new(weights)

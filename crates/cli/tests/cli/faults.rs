@@ -80,6 +80,8 @@ fn an_imatrix_that_does_not_fit_is_refused_before_any_work() {
         Model::empty("mamba", 1).in_each_layer(&["ssm_in"], &[512, 2]).imatrix(),
         &["another model", "ssm_in", "[512]"],
     );
+    let deeper = Model::empty("llama", 2).in_each_layer(&["ffn_up"], &[256, 2, 2]);
+    refuses(deeper.imatrix(), &["another model", "blk.1.ffn_up.weight"]);
     refuses(Model::llama(1), &["not an imatrix"]);
     refuses(Model::default().with("w.in_sum2", &[256], Format::F32), &["\"w\"", ".counts"]);
     refuses(
@@ -98,6 +100,13 @@ fn an_imatrix_that_does_not_fit_is_refused_before_any_work() {
         sandbox.write("i.dat", bytes);
         sandbox.refuses("quantize --imatrix i.dat in.gguf Q4_K", &["i.dat", cause]);
     }
+}
+
+#[test]
+fn only_a_row_with_importance_has_a_length_limit() {
+    let sandbox = holding(&Model::single(&[blockquant_model::MAX_WEIGHTED_ROW + 32, 2], Format::BF16));
+    sandbox.refuses("quantize --imatrix i.gguf in.gguf Q4_0", &[UP, "over the limit"]);
+    sandbox.run("quantize in.gguf Q4_0");
 }
 
 #[test]

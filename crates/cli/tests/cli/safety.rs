@@ -31,10 +31,13 @@ fn an_output_that_is_an_input_is_refused() {
 }
 
 #[test]
-fn an_output_must_be_a_regular_file_in_a_folder_that_exists() {
+fn an_output_must_be_a_writable_file_in_a_folder_that_exists() {
     let sandbox = holding(&Model::llama(1));
     fs::create_dir(sandbox.path("folder")).unwrap();
     sandbox.refuses("quantize in.gguf folder Q4_0", &["folder", "not a regular file"]);
+    sandbox.write("kept.gguf", "old");
+    fs::set_permissions(sandbox.path("kept.gguf"), PermissionsExt::from_mode(0o444)).unwrap();
+    sandbox.refuses("quantize in.gguf kept.gguf Q4_0", &["read-only"]);
     sandbox.refuses("quantize in.gguf absent/out.gguf Q4_0", &["absent"]);
 }
 
@@ -47,6 +50,10 @@ fn replacing_a_file_keeps_its_links_and_permissions() {
     sandbox.run("quantize in.gguf link.gguf Q4_0");
     assert!(sandbox.path("link.gguf").is_symlink() && sandbox.read("old.gguf").starts_with(b"GGUF"));
     assert_eq!(fs::metadata(sandbox.path("old.gguf")).unwrap().permissions().mode() & 0o777, 0o640);
+
+    symlink("new.gguf", sandbox.path("dangling.gguf")).unwrap();
+    sandbox.run("quantize in.gguf dangling.gguf Q4_0");
+    assert!(sandbox.read("new.gguf") == sandbox.read("old.gguf"));
 }
 
 /// A model with one tensor of `256 × rows` zeros that take no room on the disk.
@@ -66,26 +73,38 @@ fn a_signal_leaves_the_old_output_and_no_litter() {
     let sandbox = sparse(1 << 21);
     sandbox.write("out.gguf", "old");
     let before = sandbox.names();
-    for signal in ["INT", "TERM", "HUP"] {
-        let mut command = sandbox.command("quantize --search ggml --imatrix i.gguf in.gguf out.gguf Q2_K 1");
-        let mut child = command.stderr(Stdio::null()).spawn().unwrap();
-        while sandbox.names() == before {
-            assert!(child.try_wait().unwrap().is_none(), "the run ended before it wrote anything");
-        }
-        Command::new("sh").arg("-c").arg(format!("kill -{signal} {}", child.id())).status().unwrap();
-        assert_eq!(child.wait().unwrap().code(), Some(130));
+    for signal in ["INT", "TERM"] {
+        assert_eq!(signal_a_run(&sandbox, "env", signal), Some(130));
         assert_eq!((sandbox.names(), sandbox.read("out.gguf")), (before.clone(), b"old".to_vec()));
     }
 }
 
 #[test]
+fn under_nohup_a_hangup_is_ignored() {
+    assert_eq!(signal_a_run(&sparse(1 << 17), "nohup", "HUP"), Some(0));
+}
+
+/// Starts a run through `wrapper`, signals it once it has begun to write, and returns its exit status.
+fn signal_a_run(sandbox: &Sandbox, wrapper: &str, signal: &str) -> Option<i32> {
+    let (before, run) =
+        (sandbox.names(), sandbox.command("quantize --search ggml --imatrix i.gguf in.gguf out.gguf Q2_K 1"));
+    let mut command = Command::new(wrapper);
+    command.arg(run.get_program()).args(run.get_args()).current_dir(sandbox.path(""));
+    let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    while sandbox.names() == before {
+        assert!(child.try_wait().unwrap().is_none() || sandbox.names() != before, "the run wrote nothing");
+    }
+    Command::new("sh").arg("-c").arg(format!("kill -{signal} {}", child.id())).status().unwrap();
+    child.wait().unwrap().code()
+}
+
+#[test]
 fn a_lack_of_disk_space_is_found_first() {
-    let sandbox = Sandbox::new();
-    let refusal = blockquant_gguf::Destination::new(&sandbox.path("out.gguf"))
-        .unwrap()
-        .check_space(u64::MAX)
-        .unwrap_err();
-    assert!(refusal.to_string().contains("not enough disk space"), "{refusal}");
+    // Each of 21,000 tensors would be padded to 2 GiB.
+    let sandbox = holding(&Model::transformer("llama", 3000, 1));
+    let arguments = "quantize --override-kv general.alignment=int:2147483648 in.gguf COPY";
+    sandbox.refuses(arguments, &["not enough disk space"]);
+    assert!(sandbox.run(&format!("{arguments} --dry-run")).contains("would fail"));
 }
 
 #[test]

@@ -15,6 +15,8 @@ fn type_must_match_whole() {
     assert!(sandbox.path("7b.gguf").exists());
     sandbox.refuses("quantize in.gguf out.gguf 7b", &["unknown type \"7b\"", "Q4_K_M"]);
     sandbox.refuses("quantize in.gguf Q4_K_X 8", &["unknown type \"Q4_K_X\""]);
+    sandbox.refuses("quantize in.gguf fp16 2", &["unknown type \"fp16\""]);
+    sandbox.refuses("quantize in.gguf Q4_K_M Q8_0", &["THREADS"]);
     sandbox.refuses("quantize in.gguf iq4_xs 8", &["IQ4_XS", "does not write"]);
 }
 
@@ -52,6 +54,19 @@ fn flags_may_stand_anywhere() {
     sandbox.run("quantize --imatrix i.gguf --pure in.gguf first.gguf Q4_K 2");
     sandbox.run("quantize in.gguf --pure second.gguf Q4_K -1 --imatrix=i.gguf");
     assert!(sandbox.read("first.gguf") == sandbox.read("second.gguf"));
+}
+
+#[test]
+fn an_override_without_effect_is_noted() {
+    let sandbox = holding(&Model::llama(1));
+    let notes =
+        |flags: &str| sandbox.json(&format!("quantize --dry-run {flags} in.gguf Q4_0"))["notes"].clone();
+    assert_eq!(notes("--tensor-type attn_v=q8_0 --output-tensor-type q8_0"), json!([]));
+    assert_eq!(notes("--tensor-type norm=q8_0"), json!(["--tensor-type norm decided no tensor's type"]));
+    assert_eq!(
+        notes("--pure --output-tensor-type q8_0"),
+        json!(["--output-tensor-type decided no tensor's type"])
+    );
 }
 
 #[test]

@@ -6,7 +6,7 @@ use blockquant::Format;
 use blockquant_gguf::{Entry, Imatrix, Reader, Tensor};
 use bstr::{BString, ByteSlice};
 
-use crate::recipe::names::Role;
+use crate::recipe::names::{Role, layer};
 use crate::{Error, Options};
 
 /// The longest row that can have importance. Such rows are held whole, so this bounds the memory.
@@ -29,6 +29,12 @@ pub(super) fn open(options: &Options, inputs: &[Reader]) -> Result<Option<Imatri
     imatrix.entries.retain(|name, _| {
         (include.is_empty() || contains_any(name, include)) && !contains_any(name, exclude)
     });
+    let last_layer = inputs.iter().flat_map(Reader::tensors).filter_map(|tensor| layer(&tensor.name)).max();
+    if let Some((entry, Entry { shape, .. })) =
+        imatrix.entries.iter().find(|(name, _)| layer(name) > last_layer)
+    {
+        return Err(Error::ForeignImatrix { entry: entry.clone(), shape: shape.clone() });
+    }
     Ok(Some(imatrix).filter(|imatrix| !imatrix.entries.is_empty()))
 }
 

@@ -16,7 +16,7 @@ pub(crate) use outputs::Output;
 use selection::Selected;
 
 use crate::recipe::names::Role;
-use crate::recipe::{Architecture, Choice, Chooser};
+use crate::recipe::{Architecture, Choice, Chooser, idle_overrides};
 use crate::{Error, Options};
 
 /// A quantization that is ready to [run](Plan::run) or to be [reported](Plan::report).
@@ -59,9 +59,6 @@ impl Plan {
         let mut outputs =
             outputs::empty(input, output, metadata, &selected, options.keep_split, options.preset);
         let mut notes = importance::notes(&options, imatrix.as_ref(), &inputs);
-        if !options.tensor_types.is_empty() && !options.preset.base.is_some_and(Format::is_quantized) {
-            notes.push(format!("--tensor-type has no effect with {}", options.preset));
-        }
         let tensors: Vec<_> = selected.iter().map(|selected| &selected.tensor).collect();
         let mut chooser = Chooser::new(&options, &architecture, imatrix.is_some(), &tensors)?;
         let mut steps = Vec::new();
@@ -83,9 +80,11 @@ impl Plan {
         }
         outputs.iter_mut().try_for_each(Output::measure)?;
 
+        notes.extend(idle_overrides(&options, steps.iter().map(|step| &step.choice)));
+
         let mut plan = Self { options, inputs, imatrix, outputs, steps, notes };
-        if let Err(missing) = plan.check_imatrix_coverage() {
-            plan.notes.push(missing.to_string());
+        if let Err(obstacle) = plan.check_ready() {
+            plan.notes.push(format!("a real run would fail: {obstacle}"));
         }
         Ok(plan)
     }

@@ -1,6 +1,6 @@
 //! Which tensors are written, in what order, and under what names.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use blockquant_gguf::{Reader, Tensor};
 
@@ -30,17 +30,22 @@ pub(super) fn select(inputs: &[Reader], options: &Options) -> Result<Vec<Selecte
     }
 
     let pruned = BTreeSet::from_iter(options.prune_layers.iter().copied());
-    if pruned.is_empty() {
-        return Ok(selected);
-    }
-    if let Some(&absent) = pruned.difference(&layers(&selected)).next() {
+    let Some(&first_pruned) = pruned.first() else { return Ok(selected) };
+    let layers = layers(&selected);
+    if let Some(&absent) = pruned.difference(&layers).next() {
         return Err(Error::NoSuchLayer(absent));
+    }
+    let (mut numbers, mut next) = (HashMap::new(), 0);
+    for &layer in layers.difference(&pruned) {
+        let number = if layer < first_pruned { layer } else { next };
+        numbers.insert(layer, number);
+        next = number + 1;
     }
     selected.retain_mut(|Selected { tensor, .. }| {
         let Some((layer, digits)) = find_layer(&tensor.name) else { return true };
-        let renumbered = layer - pruned.range(..layer).count() as u32;
-        tensor.name.splice(digits, renumbered.to_string().into_bytes());
-        !pruned.contains(&layer)
+        let Some(number) = numbers.get(&layer) else { return false };
+        tensor.name.splice(digits, number.to_string().into_bytes());
+        true
     });
     Ok(selected)
 }

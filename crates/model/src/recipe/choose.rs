@@ -1,5 +1,7 @@
 //! Applying exclusions, overrides, the mixture and fallbacks, in that order.
 
+use std::collections::HashSet;
+
 use blockquant::Format;
 use blockquant_gguf::Tensor;
 use bstr::ByteSlice;
@@ -9,6 +11,13 @@ use super::rules::Situation;
 use super::{Architecture, exclusions};
 use crate::options::for_weights;
 use crate::{Error, Options, TypeOverride};
+
+const HEAD_FLAG: &str = "--output-tensor-type";
+const EMBEDDING_FLAG: &str = "--token-embedding-type";
+
+fn pattern_flag(entry: &TypeOverride) -> String {
+    format!("--tensor-type {}", entry.pattern())
+}
 
 /// A tensor's type, and the reason for it.
 pub(crate) struct Choice {
@@ -69,8 +78,8 @@ impl<'a> Chooser<'a> {
         let (role, matched) = (Role::of(&name), self.matching_override(&name)?);
         let flag = match role {
             Role::Embedding if name == names::PER_LAYER_EMBEDDING && matched.is_some() => None,
-            Role::Embedding => self.options.token_embedding_type.zip(Some("--token-embedding-type")),
-            Role::Head => self.options.output_tensor_type.zip(Some("--output-tensor-type")),
+            Role::Embedding => self.options.token_embedding_type.zip(Some(EMBEDDING_FLAG)),
+            Role::Head => self.options.output_tensor_type.zip(Some(HEAD_FLAG)),
             _ => None,
         };
         if let Some((format, flag)) = flag {
@@ -82,7 +91,7 @@ impl<'a> Chooser<'a> {
 
         let (wanted, rule) = match matched {
             _ if !base.is_quantized() => (base, "base type".into()),
-            Some(entry) => (entry.format, format!("--tensor-type {}", entry.pattern())),
+            Some(entry) => (entry.format, pattern_flag(entry)),
             None if self.options.pure => (base, "--pure".into()),
             None => self.mixture(tensor, &name, role, base),
         };
@@ -119,7 +128,7 @@ impl<'a> Chooser<'a> {
     fn mixture(&mut self, tensor: &Tensor, name: &str, role: Role, base: Format) -> (Format, String) {
         let role = if role == Role::Embedding && self.tied { Role::Head } else { role };
         if let (Role::Head, Some(format)) = (role, self.options.output_tensor_type) {
-            return (format, "--output-tensor-type, as the embedding is tied".into());
+            return (format, HEAD_FLAG.into());
         }
         let next = |seen: &mut u64| std::mem::replace(seen, *seen + 1);
         let (index, count) = match role {
@@ -138,6 +147,25 @@ impl<'a> Chooser<'a> {
             Some(rule) => (rule.2, rule.to_string()),
             None => (base, "base type".into()),
         }
+    }
+}
+
+/// A note on the overrides that decided no tensor's type, if there are any.
+pub(crate) fn idle_overrides<'a>(
+    options: &Options,
+    choices: impl Iterator<Item = &'a Choice>,
+) -> Option<String> {
+    let used: HashSet<_> = choices.map(|choice| &choice.rule).collect();
+    let flags = [
+        options.output_tensor_type.and(Some(HEAD_FLAG)),
+        options.token_embedding_type.and(Some(EMBEDDING_FLAG)),
+    ];
+    let given =
+        flags.into_iter().flatten().map(String::from).chain(options.tensor_types.iter().map(pattern_flag));
+    match &Vec::from_iter(given.filter(|flag| !used.contains(flag)))[..] {
+        [] => None,
+        [only] => Some(format!("{only} decided no tensor's type")),
+        [first, others @ ..] => Some(format!("{first} and {} more decided no tensor's type", others.len())),
     }
 }
 

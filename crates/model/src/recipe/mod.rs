@@ -8,5 +8,5 @@ mod presets;
 mod rules;
 
 pub(crate) use architecture::Architecture;
-pub(crate) use choose::{Choice, Chooser};
+pub(crate) use choose::{Choice, Chooser, idle_overrides};
 pub use presets::Preset;
