@@ -118,7 +118,7 @@ fn large_outputs_decode_like_small_ones() {
 fn best_keeps_a_small_weight_in_a_dominant_column() {
     let (mut values, mut importance) = (Random(10).weights(256), [1.0; 256]);
     (values[40], values[41], importance[40]) = (0.001, 0.08, 1e9);
-    for format in [Format::Q4_0, Format::Q5_0, Format::Q3_K, Format::Q6_K] {
+    for format in [Format::Q4_0, Format::Q5_0, Format::Q3_K] {
         let kept = round_trip(format, Search::Best, &values, Some(&importance))[40];
         assert!((kept / values[40] - 1.0).abs() < 0.1, "{format}: {kept}");
     }

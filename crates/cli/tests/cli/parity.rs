@@ -53,6 +53,7 @@ fn models() -> Vec<(&'static str, Model)> {
             Model::transformer("deci", 80, 256).key("attention.head_count_kv", Value::Array(per_layer)),
         ),
         ("8-experts", untied(with_experts("llama", 8))),
+        ("looped", Model::transformer("nanbeige", 8, 256).key("num_loops", Value::U32(3))),
         ("3-experts", with_experts("qwen3moe", 3)),
         (
             "falcon",

@@ -162,3 +162,23 @@ fn terminal_escapes_in_a_file_stay_text() {
         );
     }
 }
+
+/// The expected types are llama-quantize's.
+#[test]
+fn some_architectures_have_rules_of_their_own() {
+    for (architecture, part, special) in [
+        ("glm5-next", "attn_q_a", "Q8_0"),
+        ("glm5-next", "hc_attn_fn", "BF16"),
+        ("muse-spark", "ffn_latent_down", "Q8_0"),
+        ("limite", "attn_gate", "BF16"),
+    ] {
+        for (architecture, expected) in [(architecture, special), ("llama", "Q4_K")] {
+            let sandbox = holding(&Model::empty(architecture, 1).in_each_layer(&[part], &[256, 2]));
+            assert_eq!(
+                sandbox.json("quantize --dry-run in.gguf Q4_K_M")["tensors"][0]["type"],
+                expected,
+                "{architecture} {part}"
+            );
+        }
+    }
+}

@@ -23,7 +23,7 @@ pub(crate) fn flat<S: Simd, const AFFINE: bool>(tile: &mut Tile<S, 32, 1>, bound
     set_weights(tile, tuning);
     let [group] = Group::all(&tile.x, &mut tile.weights, &mut tile.codes, codes);
     let [mut fit] = fit::search(&[group], tuning);
-    if !AFFINE {
+    if !AFFINE && tuning.anchors {
         let anchored = group.round_to(Line { scale: group.anchor(&fit), ..fit.line });
         fit.replace(anchored.floor().lt(fit.floor()), &anchored);
     }

@@ -127,13 +127,14 @@ fn refit_on_grid<S: Simd, const AFFINE: bool, const N: usize>(
     grid: &Grid<S>,
     group: &Group<S, AFFINE, N>,
     fit: &mut Fit<S>,
+    anchors: bool,
 ) {
     let (point, excess) = grid.snap(group, fit);
     let mut least = fit.floor() + excess;
     // Beside an outlier, a group's stored scale is too coarse for the codes that it chose freely.
     let coarse = point.scale.abs().lt(6.0);
     let neighbours = [point.scale, -point.scale, point.scale - 1.0, point.scale + 1.0];
-    for trial in 0..=if coarse.any() { neighbours.len() } else { 0 } {
+    for trial in usize::from(!anchors)..=if coarse.any() { neighbours.len() } else { 0 } {
         // An anchored scale may be too small to store, or large enough to have coarsened the grid.
         let scale = if trial == 0 { group.anchor(fit) } else { grid.d * neighbours[trial - 1] };
         let other = group.round_to(Line { scale, min: group.mean });
@@ -221,7 +222,7 @@ pub(super) fn search<S: Simd, const AFFINE: bool, const N: usize, const G: usize
             }
             if !AFFINE {
                 for (group, fit) in groups.iter().zip(&mut *fits) {
-                    refit_on_grid(&best.grid, group, fit);
+                    refit_on_grid(&best.grid, group, fit, tuning.anchors);
                 }
                 best = Choice::new(best.grid, groups, fits);
             }

@@ -26,10 +26,18 @@ pub(crate) struct Tuning {
     pub refits: &'static [(f32, f32)],
     /// The `d` and `dmin` to try, as multiples of those that just reach the largest group.
     pub grids: &'static [(f32, f32)],
+    /// Whether a symmetric group may be clipped for the sake of one dominant column.
+    pub anchors: bool,
 }
 
-const FLAT: Tuning =
-    Tuning { importance: Importance::WithRow, floor: 0.0, trials: &[], refits: &[], grids: &[] };
+const BASE: Tuning = Tuning {
+    importance: Importance::WithRow,
+    floor: 0.0,
+    trials: &[],
+    refits: &[],
+    grids: &[],
+    anchors: false,
+};
 
 #[rustfmt::skip]
 pub(crate) const Q4_0: Tuning = Tuning {
@@ -38,7 +46,8 @@ pub(crate) const Q4_0: Tuning = Tuning {
         (0.0, -9.0), (0.0, -6.5),
     ],
     refits: &[(0.013, 0.0), (-0.05, 0.0), (-0.013, 0.0)],
-    ..FLAT
+    anchors: true,
+    ..BASE
 };
 
 #[rustfmt::skip]
@@ -48,7 +57,8 @@ pub(crate) const Q5_0: Tuning = Tuning {
         (0.0, -12.0), (0.0, -15.5), (0.0, 10.0),
     ],
     refits: &[(0.0, 0.0), (-0.013, 0.0), (0.013, 0.0)],
-    ..FLAT
+    anchors: true,
+    ..BASE
 };
 
 #[rustfmt::skip]
@@ -58,7 +68,7 @@ pub(crate) const Q4_1: Tuning = Tuning {
         (-0.5, 16.0), (-0.25, 14.75), (-0.75, 15.0),
     ],
     refits: &[(0.02, 0.0), (-0.02, 0.0), (0.02, -0.1)],
-    ..FLAT
+    ..BASE
 };
 
 #[rustfmt::skip]
@@ -68,7 +78,7 @@ pub(crate) const Q5_1: Tuning = Tuning {
         (0.75, 30.75), (1.0, 31.25), (-0.5, 31.25), (-1.0, 31.0),
     ],
     refits: &[(-0.01, 0.0), (0.01, 0.0)],
-    ..FLAT
+    ..BASE
 };
 
 #[rustfmt::skip]
@@ -78,6 +88,7 @@ pub(crate) const Q2_K: Tuning = Tuning {
     trials: &[(-0.15, 3.15), (-0.3, 3.0), (0.0, 3.3), (-0.6, 2.85), (0.0, 3.75), (-0.3, 2.25), (-0.6, 3.45)],
     refits: &[(-0.1, 0.0)],
     grids: &[(1.08, 1.0), (1.0, 1.08), (1.04, 1.0), (1.0, 1.04), (1.0, 1.16), (1.08, 1.08)],
+    anchors: false,
 };
 
 #[rustfmt::skip]
@@ -90,6 +101,7 @@ pub(crate) const Q3_K: Tuning = Tuning {
         (0.97, 1.0), (0.98, 1.0), (0.99, 1.0), (1.01, 1.0), (1.02, 1.0), (1.03, 1.0), (1.04, 1.0), (1.05, 1.0),
         (1.06, 1.0), (1.07, 1.0), (1.08, 1.0), (1.09, 1.0), (1.1, 1.0), (1.115, 1.0), (1.13, 1.0), (1.145, 1.0),
     ],
+    anchors: true,
 };
 
 #[rustfmt::skip]
@@ -105,6 +117,7 @@ pub(crate) const Q4_K: Tuning = Tuning {
         (1.0, 1.016), (1.048, 1.0), (1.032, 1.0), (1.048, 1.032), (1.0, 1.032), (1.032, 0.992), (1.024, 1.016),
         (1.016, 1.032), (1.016, 1.0), (1.048, 1.016), (1.0, 1.008),
     ],
+    anchors: false,
 };
 
 #[rustfmt::skip]
@@ -117,13 +130,16 @@ pub(crate) const Q5_K: Tuning = Tuning {
         (1.016, 1.032), (1.048, 1.016), (1.032, 1.032), (1.048, 1.0), (1.008, 0.992), (1.032, 1.016), (1.0, 1.032),
         (1.0, 1.016), (1.032, 1.008), (1.016, 1.016), (1.032, 1.0), (0.992, 1.0), (1.048, 1.024), (1.032, 1.024),
     ],
+    anchors: false,
 };
 
 #[rustfmt::skip]
 pub(crate) const Q6_K: Tuning = Tuning {
     importance: Importance::AsGiven,
     floor: 0.0,
-    trials: &[(0.0, -32.0), (0.0, 30.0), (0.0, 28.0), (0.0, -31.0), (0.0, 26.0), (0.0, -29.0), (0.0, -27.0), (0.0, -32.75)],
+    trials: &[(0.0, -32.0), (0.0, 30.0), (0.0, 28.0), (0.0, -31.0), (0.0, 26.0), (0.0, -29.0), (0.0, -27.0), (0.0, -33.1)],
     refits: &[(-0.003, 0.0), (0.009, 0.0)],
     grids: &[(1.008, 1.0), (1.016, 1.0), (1.024, 1.0)],
+    // With steps this fine, a column that rounds to zero harms a model less than clipping its group.
+    anchors: false,
 };
