@@ -25,9 +25,11 @@ pub fn run(arguments: Arguments, matches: &clap::ArgMatches, out: &mut impl Writ
     let start = Instant::now();
     let (output, options) = arguments.resolve(matches)?;
     let plan = Plan::new(&arguments.input, output.as_deref(), options)?;
-    let report = plan.report();
+    let mut report = plan.report();
     if !arguments.dry_run {
         run_with_progress(&plan, report.totals.weights)?;
+    } else if let Err(obstacle) = plan.check_ready() {
+        report.notes.push(format!("a real run would fail: {obstacle}"));
     }
     let outcome = Outcome { dry_run: arguments.dry_run, seconds: start.elapsed().as_secs_f64(), report };
     if arguments.json {

@@ -79,18 +79,14 @@ impl Plan {
             steps.push(Step { from: *from, to, conversion, importance, choice });
         }
         outputs.iter_mut().try_for_each(Output::measure)?;
-
         notes.extend(idle_overrides(&options, steps.iter().map(|step| &step.choice)));
 
-        let mut plan = Self { options, inputs, imatrix, outputs, steps, notes };
-        if let Err(obstacle) = plan.check_ready() {
-            plan.notes.push(format!("a real run would fail: {obstacle}"));
-        }
-        Ok(plan)
+        Ok(Self { options, inputs, imatrix, outputs, steps, notes })
     }
 
     /// Checks what only a real run needs: the imatrix that the preset demands, and room for the outputs.
-    pub(crate) fn check_ready(&self) -> Result<(), Error> {
+    /// [`Plan::run`] starts with this.
+    pub fn check_ready(&self) -> Result<(), Error> {
         self.check_imatrix_coverage()?;
         let inputs = self.inputs.iter().map(Reader::path).chain(self.options.imatrix.as_deref());
         outputs::check(&self.outputs, inputs)
