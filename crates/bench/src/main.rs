@@ -1,19 +1,44 @@
 //! Times blockquant beside a natively built llama.cpp, on real weights, and prints the ratios.
 
+mod copy;
 mod decode;
 mod encode;
 mod files;
 mod ggml;
+mod limits;
+mod matmul;
 mod sample;
 mod timing;
 
 use std::path::PathBuf;
 
 use blockquant::Isa;
-use clap::{Parser, ValueEnum};
+use clap::{Args, Parser, Subcommand, ValueEnum};
 
 /// Time blockquant beside llama.cpp, and print the ratios as Markdown tables
 #[derive(Parser)]
+#[command(args_conflicts_with_subcommands = true, arg_required_else_help = true)]
+struct Command {
+    #[command(subcommand)]
+    kernels: Option<Kernels>,
+    #[command(flatten)]
+    model: Option<Arguments>,
+}
+
+/// Measurements that need no model
+#[derive(Subcommand)]
+enum Kernels {
+    /// Time quantized products, in billions of operations a second
+    Matmul(matmul::Arguments),
+    /// Time transpositions and permutations
+    Copy {
+        /// Numbers of threads
+        #[arg(long, value_delimiter = ',', default_value = "1,2")]
+        threads: Vec<usize>,
+    },
+}
+
+#[derive(Args)]
 struct Arguments {
     /// llama.cpp's build/bin folder, with llama-quantize and the ggml-base library
     llama_cpp: PathBuf,
@@ -40,8 +65,16 @@ enum Part {
 }
 
 fn main() -> anyhow::Result<()> {
-    let arguments = Arguments::parse();
+    let command = Command::parse();
     println!("Instruction set: {}", Isa::from_env()?);
+    match command.kernels {
+        Some(Kernels::Matmul(arguments)) => matmul::run(&arguments),
+        Some(Kernels::Copy { threads }) => copy::run(&threads),
+        None => quantization(command.model.expect("clap requires a model or a subcommand")),
+    }
+}
+
+fn quantization(arguments: Arguments) -> anyhow::Result<()> {
     // Files go first: a child's peak memory starts from that of this process.
     if arguments.only.contains(&Part::Files) {
         files::run(&arguments)?;

@@ -11,9 +11,19 @@ pub fn fastest(runs: usize, mut work: impl FnMut()) -> f64 {
     (0..runs).map(|_| seconds(&mut work)).fold(f64::INFINITY, f64::min)
 }
 
-/// Prints the geometric mean and the lowest of some speed ratios.
+/// The shortest of at least three runs, and of as many more as fit in some seconds.
+pub fn fastest_within(budget: f64, mut work: impl FnMut()) -> f64 {
+    let first = seconds(&mut work);
+    first.min(fastest(((budget / first) as usize).max(2), work))
+}
+
+/// The geometric mean and the lowest of some ratios.
+pub fn mean_and_lowest(ratios: impl Iterator<Item = f64> + Clone) -> (f64, f64) {
+    let logarithms: f64 = ratios.clone().map(f64::ln).sum();
+    ((logarithms / ratios.clone().count() as f64).exp(), ratios.fold(f64::INFINITY, f64::min))
+}
+
 pub fn summarize(what: &str, ratios: &[f64]) {
-    let mean = (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp();
-    let lowest = ratios.iter().copied().fold(f64::INFINITY, f64::min);
+    let (mean, lowest) = mean_and_lowest(ratios.iter().copied());
     println!("- {what}: {mean:.1}× geometric mean, {lowest:.1}× lowest");
 }

@@ -7,12 +7,8 @@ use bytemuck::{Pod, bytes_of, cast_slice_mut, try_cast_slice_mut};
 
 use crate::Isa;
 use crate::formats::Lanes;
-use crate::layout::{Layout, unpack_codes};
-use crate::simd::{F32s, Kernel, Quad, Simd, StreamFence, U32s};
-
-/// From this many values on, the output would not stay in the caches. Streaming it past them saves
-/// reading each line from memory only to overwrite it.
-const STREAM_FROM: usize = 4 << 20;
+use crate::layout::{Layout, unpack_codes, unroll};
+use crate::simd::{F32s, Kernel, Quad, STREAM_FROM, Simd, StreamFence, U32s};
 
 /// How far ahead the input is fetched while streaming, in bytes.
 const PREFETCH: usize = 2048;
@@ -81,7 +77,7 @@ impl<P: Piece, K: Sink> Kernel for Pieces<'_, P, K> {
 
 fn pieces<P: Piece>(isa: Isa, bytes: &[u8], out: &mut [f32]) {
     let piece = PhantomData::<P>;
-    if out.len() >= STREAM_FROM
+    if size_of_val(out) >= STREAM_FROM
         && let Ok(out) = try_cast_slice_mut(out)
     {
         isa.run(Pieces { bytes, sink: StreamFence, out, piece });
@@ -127,19 +123,6 @@ pub(crate) fn blocks<B: Layout<N, G>, const N: usize, const G: usize>(
 
 struct Block<B, const N: usize, const G: usize>(PhantomData<B>);
 
-/// Repeats a body with a constant index, so that every offset and shift in it is a constant too.
-macro_rules! unroll {
-    ($index:ident < $count:expr, $body:block) => {
-        unroll!($index, $count, $body, 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15)
-    };
-    ($index:ident, $count:expr, $body:block, $($value:literal)*) => {
-        $(if $value < $count {
-            let $index = $value;
-            $body
-        })*
-    };
-}
-
 impl<B: Layout<N, G>, const N: usize, const G: usize> Piece for Block<B, N, G> {
     const BYTES: usize = size_of::<B>();
     const VALUES: usize = N * G;
@@ -147,8 +130,8 @@ impl<B: Layout<N, G>, const N: usize, const G: usize> Piece for Block<B, N, G> {
     #[inline(always)]
     fn decode<S: Simd, K: Sink>(s: S, bytes: &[u8], sink: &K, out: &mut [K::Unit]) {
         let block: &B = bytemuck::from_bytes(bytes);
-        let stored = block.unpack_scales();
-        let (d, offset) = (stored.d.splat(s), F32s::splat_f16(s, stored.offset));
+        let stored = B::unpack_scales(bytes);
+        let (d, offset) = (stored.d.splat(s), stored.offset.splat(s));
         if G == 1 {
             return Self::group(block, 0, d, offset, sink, out);
         }
@@ -195,10 +178,10 @@ impl<B: Layout<N, G>, const N: usize, const G: usize> Block<B, N, G> {
 }
 
 #[inline(always)]
-fn products<S: Simd, const G: usize>(factor: F32s<S>, levels: &[u8; 16]) -> [f32; 16] {
+fn products<S: Simd, const G: usize>(factor: F32s<S>, levels: &[u32; 4]) -> [f32; 16] {
     let mut products = [0.0; 16];
     for first in (0..G).step_by(S::LANES) {
-        let levels = U32s::load_i8(factor.0, &levels[first..]).signed_to_float();
+        let levels = U32s::load_i8(factor.0, &bytes_of(levels)[first..]).signed_to_float();
         (factor * levels).store(cast_slice_mut(&mut products[first..]));
     }
     products

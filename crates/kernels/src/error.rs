@@ -1,4 +1,4 @@
-use crate::Format;
+use crate::{Format, Isa};
 
 /// Why a kernel refused its input.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -38,8 +38,8 @@ pub enum Error {
         /// What the lengths count.
         unit: &'static str,
     },
-    /// A count of bytes or values does not fit a `usize`.
-    #[error("the data is too large to address")]
+    /// A count of bytes or values does not fit a `usize`, or working memory for it cannot be had.
+    #[error("the data is too large for memory")]
     TooLarge,
     /// Encoding was asked to read blocks.
     #[error("cannot encode from {0}: decode it first")]
@@ -68,7 +68,51 @@ pub enum Error {
         /// The importance.
         value: f32,
     },
-    /// A name does not stand for any format, search or instruction set.
+    /// A shape or its strides do not describe the data.
+    #[error("the shape {shape:?} {problem}")]
+    BadShape {
+        /// The shape.
+        shape: Vec<usize>,
+        /// What is wrong with it.
+        problem: String,
+    },
+    /// Two operands do not fit each other.
+    #[error("the shapes {left:?} and {right:?} do not match: {rule}")]
+    ShapeMismatch {
+        /// The shape of the first operand.
+        left: Vec<usize>,
+        /// The shape of the second.
+        right: Vec<usize>,
+        /// What they must have in common.
+        rule: &'static str,
+    },
+    /// An indexed product names an expert that was not given.
+    #[error("choice {position} is expert {expert}, but there are {count} experts")]
+    NoSuchExpert {
+        /// The position among the choices.
+        position: usize,
+        /// The choice.
+        expert: u32,
+        /// The number of experts.
+        count: usize,
+    },
+    /// A matrix was prepared for registers of another width.
+    #[error("the matrix was prepared for {prepared}, and cannot be multiplied on {used}")]
+    PreparedElsewhere {
+        /// The instruction set of the context that prepared it.
+        prepared: Isa,
+        /// The instruction set of this context.
+        used: Isa,
+    },
+    /// Threads could not be started.
+    #[error("cannot start {count} threads: {cause}")]
+    Threads {
+        /// How many were asked for.
+        count: usize,
+        /// Why not.
+        cause: String,
+    },
+    /// A name does not stand for any format, search, route or instruction set.
     #[error("unknown {kind} {name:?}; the choices are {choices}")]
     UnknownName {
         /// What was being named.
@@ -87,6 +131,14 @@ impl Error {
         choices: impl IntoIterator<Item = &'static str>,
     ) -> Self {
         Self::UnknownName { kind, name: name.into(), choices: Vec::from_iter(choices).join(", ") }
+    }
+
+    pub(crate) fn bad_shape(shape: &[usize], problem: impl Into<String>) -> Self {
+        Self::BadShape { shape: shape.into(), problem: problem.into() }
+    }
+
+    pub(crate) fn mismatch(left: &[usize], right: &[usize], rule: &'static str) -> Self {
+        Self::ShapeMismatch { left: left.into(), right: right.into(), rule }
     }
 
     pub(crate) fn check_output(expected: usize, actual: usize, unit: &'static str) -> Result<(), Self> {

@@ -8,6 +8,8 @@ use half::{bf16, f16};
 
 use crate::encode::Job;
 use crate::formats::*;
+use crate::matmul::Kernels;
+use crate::simd::Dot;
 use crate::{Error, Isa};
 
 /// The unit in which a format stores values: a block, or a single float.
@@ -33,7 +35,7 @@ pub(crate) struct Codec {
 }
 
 macro_rules! formats {
-    ($($name:ident = $code:literal, $block:ty, $codec:ident, $doc:literal;)*) => {
+    ($($name:ident = $code:literal, $block:ty, $codec:ident, $kernels:ident, $doc:literal;)*) => {
         /// A way of storing weights. The discriminant is ggml's type code.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
         #[allow(non_camel_case_types)]
@@ -65,6 +67,12 @@ macro_rules! formats {
                     $(Self::$name => &const { $codec(std::marker::PhantomData::<$block>) },)*
                 }
             }
+
+            pub(crate) fn kernels<D: Dot>(self) -> Kernels<D> {
+                match self {
+                    $(Self::$name => Kernels::$kernels(std::marker::PhantomData::<$block>),)*
+                }
+            }
         }
 
         $(
@@ -77,21 +85,21 @@ macro_rules! formats {
 }
 
 formats! {
-    F32 = 0, f32, float_codec, "IEEE single precision.";
-    F16 = 1, f16, float_codec, "IEEE half precision.";
-    Q4_0 = 2, BlockQ4_0, block_codec, "4-bit codes and a scale for 32 weights.";
-    Q4_1 = 3, BlockQ4_1, block_codec, "4-bit codes, a scale and a minimum for 32 weights.";
-    Q5_0 = 6, BlockQ5_0, block_codec, "5-bit codes and a scale for 32 weights.";
-    Q5_1 = 7, BlockQ5_1, block_codec, "5-bit codes, a scale and a minimum for 32 weights.";
-    Q8_0 = 8, BlockQ8_0, block_codec, "8-bit codes and a scale for 32 weights.";
-    Q8_1 = 9, BlockQ8_1, block_codec, "Q8_0 with the block's sum, for activations.";
-    Q2_K = 10, BlockQ2_K, block_codec, "2-bit codes in 16 groups of 16, with scales and minimums.";
-    Q3_K = 11, BlockQ3_K, block_codec, "3-bit codes in 16 groups of 16, with scales.";
-    Q4_K = 12, BlockQ4_K, block_codec, "4-bit codes in 8 groups of 32, with scales and minimums.";
-    Q5_K = 13, BlockQ5_K, block_codec, "5-bit codes in 8 groups of 32, with scales and minimums.";
-    Q6_K = 14, BlockQ6_K, block_codec, "6-bit codes in 16 groups of 16, with scales.";
-    Q8_K = 15, BlockQ8_K, block_codec, "8-bit codes, a scale and partial sums for 256 activations.";
-    BF16 = 30, bf16, float_codec, "The upper half of an `f32`.";
+    F32 = 0, f32, float_codec, of_floats, "IEEE single precision.";
+    F16 = 1, f16, float_codec, of_floats, "IEEE half precision.";
+    Q4_0 = 2, BlockQ4_0, block_codec, of_blocks, "4-bit codes and a scale for 32 weights.";
+    Q4_1 = 3, BlockQ4_1, block_codec, of_blocks, "4-bit codes, a scale and a minimum for 32 weights.";
+    Q5_0 = 6, BlockQ5_0, block_codec, of_blocks, "5-bit codes and a scale for 32 weights.";
+    Q5_1 = 7, BlockQ5_1, block_codec, of_blocks, "5-bit codes, a scale and a minimum for 32 weights.";
+    Q8_0 = 8, BlockQ8_0, block_codec, of_blocks, "8-bit codes and a scale for 32 weights.";
+    Q8_1 = 9, BlockQ8_1, block_codec, of_blocks, "Q8_0 with the block's sum, for activations.";
+    Q2_K = 10, BlockQ2_K, block_codec, of_blocks, "2-bit codes in 16 groups of 16, with scales and minimums.";
+    Q3_K = 11, BlockQ3_K, block_codec, of_blocks, "3-bit codes in 16 groups of 16, with scales.";
+    Q4_K = 12, BlockQ4_K, block_codec, of_blocks, "4-bit codes in 8 groups of 32, with scales and minimums.";
+    Q5_K = 13, BlockQ5_K, block_codec, of_blocks, "5-bit codes in 8 groups of 32, with scales and minimums.";
+    Q6_K = 14, BlockQ6_K, block_codec, of_blocks, "6-bit codes in 16 groups of 16, with scales.";
+    Q8_K = 15, BlockQ8_K, block_codec, of_blocks, "8-bit codes, a scale and partial sums for 256 activations.";
+    BF16 = 30, bf16, float_codec, of_floats, "The upper half of an `f32`.";
 }
 
 impl Format {

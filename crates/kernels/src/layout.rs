@@ -4,6 +4,9 @@
 //! `d · scales[group] · (code − ZERO) + offset · mins[group]`.
 //! A block with a single group has no `scales` or `mins`; a symmetric one has no offset.
 
+use std::ops::{Add, BitAnd, BitOr, BitXor, Shl, Shr};
+
+use bytemuck::pod_read_unaligned;
 use half::f16;
 
 use crate::encode::{Packer, Tile};
@@ -21,7 +24,7 @@ pub(crate) trait Layout<const N: usize, const G: usize>: Block {
     /// Larger weights are refused before a search could overflow on them. No `f16` scale reaches this.
     const LIMIT: f32 = 1e9;
 
-    fn unpack_scales(&self) -> Scales;
+    fn unpack_scales<W: Word>(block: impl Fields<W>) -> Scales<W>;
 
     /// Writes every field but the codes.
     fn pack_scales<S: Simd>(tile: &Tile<S, N, G>, search: Search, blocks: &mut Packer<S, Self>);
@@ -82,61 +85,136 @@ pub(crate) fn unpack_codes<S: Simd>(s: S, planes: &[Plane], block: &[u8], first:
     codes
 }
 
+/// Codes `first..first + 4` of the block in each lane, a byte each. Signed codes come with 128 added.
+#[inline(always)]
+pub(crate) fn unpack_four<S: Simd>(
+    s: S,
+    planes: &[Plane],
+    block: impl Fields<U32s<S>>,
+    first: usize,
+) -> U32s<S> {
+    let (mut codes, mut position) = (U32s::splat(s, 0), 0);
+    for plane in planes {
+        let (byte, shift) = plane.locate(first);
+        if plane.is_signed() {
+            return block.word(byte) ^ each_byte(0x80);
+        }
+        let bits = if plane.run == 1 {
+            // The product repeats four bits at every seventh place, which puts one at each byte's start.
+            (block.word(plane.offset + first / 32 * 4) >> (first as u32 % 32) & 0xf)
+                * (0x0020_4081 << position)
+        } else if shift >= position {
+            block.word(byte) >> (shift - position)
+        } else {
+            block.word(byte) << (position - shift)
+        };
+        codes |= bits & each_byte(plane.mask() << position);
+        position += plane.bits;
+    }
+    codes
+}
+
+/// Thirty-two bits of one block, or of a different block in each lane.
+pub(crate) trait Word:
+    Copy
+    + BitOr<Output = Self>
+    + Add<u32, Output = Self>
+    + BitAnd<u32, Output = Self>
+    + BitXor<u32, Output = Self>
+    + Shl<u32, Output = Self>
+    + Shr<u32, Output = Self>
+{
+}
+
+impl Word for u32 {}
+impl<S: Simd> Word for U32s<S> {}
+
+/// Reads a block's fields by their offsets in bytes.
+pub(crate) trait Fields<W: Word>: Copy {
+    fn word(self, offset: usize) -> W;
+    /// Sixteen bits, in the low half. The high half may hold anything.
+    fn half(self, offset: usize) -> W;
+
+    #[inline(always)]
+    fn words<const COUNT: usize>(self, offset: usize) -> [W; COUNT] {
+        let mut words = [self.word(offset); COUNT];
+        for (index, word) in words.iter_mut().enumerate() {
+            *word = self.word(offset + 4 * index);
+        }
+        words
+    }
+}
+
+impl Fields<u32> for &[u8] {
+    #[inline(always)]
+    fn word(self, offset: usize) -> u32 {
+        pod_read_unaligned(&self[offset..][..4])
+    }
+
+    #[inline(always)]
+    fn half(self, offset: usize) -> u32 {
+        pod_read_unaligned::<u16>(&self[offset..][..2]).into()
+    }
+}
+
 /// Everything in a block that is not a code.
 #[derive(Clone, Copy)]
-pub(crate) struct Scales {
-    pub d: Factor,
-    pub offset: f16,
+pub(crate) struct Scales<W> {
+    pub d: Factor<W>,
+    pub offset: Factor<W>,
     /// Signed bytes, one for each group.
-    pub scales: [u8; 16],
-    pub mins: [u8; 16],
+    pub scales: [W; 4],
+    pub mins: [W; 4],
 }
 
-impl Scales {
-    /// The scales of a block with one group and no offset.
+impl<W: Word> Scales<W> {
+    /// The scales of a block with one group and no offset, given the bits of an `f16`.
     #[inline(always)]
-    pub fn of(d: impl Into<Factor>) -> Self {
-        Self { d: d.into(), offset: f16::ZERO, scales: [0; 16], mins: [0; 16] }
-    }
-
-    #[inline(always)]
-    pub fn are_finite(&self) -> bool {
-        self.offset.is_finite()
-            && match self.d {
-                Factor::Half(d) => d.is_finite(),
-                Factor::Single(d) => d.is_finite(),
-            }
+    pub fn of(d: W) -> Self {
+        let zero = d & 0;
+        Self { d: Factor::Half(d), offset: Factor::Half(zero), scales: [zero; 4], mins: [zero; 4] }
     }
 }
 
-/// A block's scale, as it is stored.
+/// The bits of a block's scale, as it is stored.
 #[derive(Clone, Copy)]
-pub(crate) enum Factor {
-    Half(f16),
-    Single(f32),
+pub(crate) enum Factor<W> {
+    Half(W),
+    Single(W),
 }
 
-impl Factor {
+impl<W: Word> Factor<W> {
+    #[inline(always)]
+    pub fn minus_half(bits: W) -> Self {
+        Self::Half(bits ^ 0x8000)
+    }
+}
+
+impl Factor<u32> {
     #[inline(always)]
     pub fn splat<S: Simd>(self, s: S) -> F32s<S> {
         match self {
-            Self::Half(d) => F32s::splat_f16(s, d),
-            Self::Single(d) => F32s::splat(s, d),
+            Self::Half(bits) => F32s::splat_f16(s, f16::from_bits(bits as u16)),
+            Self::Single(bits) => U32s::splat(s, bits).as_float(),
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_finite(self) -> bool {
+        match self {
+            Self::Half(bits) => f16::from_bits(bits as u16).is_finite(),
+            Self::Single(bits) => f32::from_bits(bits).is_finite(),
         }
     }
 }
 
-impl From<f16> for Factor {
+impl<S: Simd> Factor<U32s<S>> {
     #[inline(always)]
-    fn from(d: f16) -> Self {
-        Self::Half(d)
-    }
-}
-
-impl From<f32> for Factor {
-    #[inline(always)]
-    fn from(d: f32) -> Self {
-        Self::Single(d)
+    pub fn to_floats(self) -> F32s<S> {
+        match self {
+            Self::Half(bits) => bits.low_f16_to_float(),
+            Self::Single(bits) => bits.as_float(),
+        }
     }
 }
 
@@ -144,3 +222,17 @@ impl From<f32> for Factor {
 pub(crate) const fn each_byte(byte: u32) -> u32 {
     byte * 0x0101_0101
 }
+
+/// Repeats a body with a constant index, so that every offset and shift in it is a constant too.
+macro_rules! unroll {
+    ($index:ident < $count:expr, $body:block) => {
+        unroll!($index, $count, $body, 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15)
+    };
+    ($index:ident, $count:expr, $body:block, $($value:literal)*) => {
+        $(if const { $value < $count } {
+            let $index: usize = $value;
+            $body
+        })*
+    };
+}
+pub(crate) use unroll;

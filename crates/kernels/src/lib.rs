@@ -24,15 +24,19 @@
 #[cfg(target_endian = "big")]
 compile_error!("ggml's blocks are little-endian, and blockquant reads them in place");
 
+mod context;
 mod decode;
 mod encode;
 mod error;
 mod format;
 mod formats;
 mod layout;
+mod matmul;
 mod search;
 mod simd;
+mod view;
 
+pub use context::Context;
 pub use encode::{Encoder, encode};
 pub use error::Error;
 pub use format::{Block, Format};
@@ -41,8 +45,12 @@ pub use formats::{
     BlockQ8_0, BlockQ8_1, BlockQ8_K, Float,
 };
 pub use half::{bf16, f16};
+#[cfg(feature = "dense")]
+pub use matmul::Element;
+pub use matmul::{Int8Activations, Matrix, Route};
 pub use search::Search;
 pub use simd::Isa;
+pub use view::View;
 
 /// Decodes typed blocks into `out`, which must have exactly the right length.
 pub fn decode<B: Block>(blocks: &[B], out: &mut [f32]) -> Result<(), Error> {

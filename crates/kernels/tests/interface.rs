@@ -80,6 +80,6 @@ fn a_name_can_lower_the_instruction_set_but_not_raise_it() {
     for &isa in &available {
         assert_eq!(Isa::at_most(isa.name()), Ok(isa));
     }
-    assert_eq!(Isa::at_most("AVX512"), Ok(available[0]));
+    assert_eq!(Isa::at_most("AVX512VNNI"), Ok(available[0]));
     assert!(Isa::at_most("avx9").is_err());
 }

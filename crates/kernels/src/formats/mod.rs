@@ -45,7 +45,7 @@ mod prelude {
 
     pub(super) use crate::Search;
     pub(super) use crate::encode::{Packer, Tile};
-    pub(super) use crate::layout::{Layout, Plane, Scales, each_byte};
+    pub(super) use crate::layout::{Factor, Fields, Layout, Plane, Scales, Word, each_byte};
     pub(super) use crate::search::{Levels, best, direct, ggml, quick};
     pub(super) use crate::simd::Simd;
 }
@@ -59,8 +59,10 @@ pub(crate) const fn block_codec<B: Layout<N, G>, const N: usize, const G: usize>
         decode: crate::decode::blocks::<B, N, G>,
         encode: crate::encode::blocks::<B, N, G>,
         first_non_finite: |bytes| {
-            let blocks = bytemuck::cast_slice::<u8, B>(bytes);
-            blocks.iter().position(|block| !block.unpack_scales().are_finite()).map(|block| block * N * G)
+            let mut scales = bytes.chunks_exact(size_of::<B>()).map(B::unpack_scales);
+            scales
+                .position(|block| !(block.d.is_finite() && block.offset.is_finite()))
+                .map(|block| block * N * G)
         },
     }
 }

@@ -24,10 +24,14 @@ impl Layout<16, 16> for BlockQ2_K {
     const AFFINE: bool = true;
 
     #[inline(always)]
-    fn unpack_scales(&self) -> Scales {
-        let (both, nibbles) = (u128::from_le_bytes(self.scales), u128::from_le_bytes([0xf; 16]));
-        let (scales, mins) = ((both & nibbles).to_le_bytes(), (both >> 4 & nibbles).to_le_bytes());
-        Scales { offset: -self.dmin, scales, mins, ..Scales::of(self.d) }
+    fn unpack_scales<W: Word>(block: impl Fields<W>) -> Scales<W> {
+        let mut scales: [W; 4] = block.words(offset_of!(Self, scales));
+        let mut mins = scales;
+        for (scale, min) in scales.iter_mut().zip(&mut mins) {
+            (*scale, *min) = (*scale & each_byte(0xf), *min >> 4 & each_byte(0xf));
+        }
+        let offset = Factor::minus_half(block.half(offset_of!(Self, dmin)));
+        Scales { offset, scales, mins, ..Scales::of(block.half(offset_of!(Self, d))) }
     }
 
     #[inline(always)]

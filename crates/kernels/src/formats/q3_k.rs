@@ -26,16 +26,16 @@ impl Layout<16, 16> for BlockQ3_K {
     const ZERO: u32 = 4;
 
     #[inline(always)]
-    fn unpack_scales(&self) -> Scales {
-        let words: [u32; 3] = bytemuck::cast(self.scales);
-        let mut scales = [0; 4];
+    fn unpack_scales<W: Word>(block: impl Fields<W>) -> Scales<W> {
+        let words: [W; 3] = block.words(offset_of!(Self, scales));
+        let mut scales = [words[0]; 4];
         for (i, four) in scales.iter_mut().enumerate() {
-            let (low, high) = (words[i % 2] >> (i / 2 * 4), words[2] >> (2 * i));
+            let (low, high) = (words[i % 2] >> (i as u32 / 2 * 4), words[2] >> (2 * i as u32));
             let biased = low & each_byte(0xf) | (high & each_byte(3)) << 4;
             // Subtracts 32 from each byte without borrowing from the next.
             *four = (biased + each_byte(0x80 - 32)) ^ each_byte(0x80);
         }
-        Scales { scales: bytemuck::cast(scales), ..Scales::of(self.d) }
+        Scales { scales, ..Scales::of(block.half(offset_of!(Self, d))) }
     }
 
     #[inline(always)]

@@ -18,8 +18,8 @@ impl Layout<32, 1> for BlockQ4_0 {
     const ZERO: u32 = 8;
 
     #[inline(always)]
-    fn unpack_scales(&self) -> Scales {
-        Scales::of(self.d)
+    fn unpack_scales<W: Word>(block: impl Fields<W>) -> Scales<W> {
+        Scales::of(block.half(offset_of!(Self, d)))
     }
 
     #[inline(always)]

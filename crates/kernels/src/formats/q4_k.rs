@@ -25,8 +25,8 @@ impl Layout<32, 8> for BlockQ4_K {
     const AFFINE: bool = true;
 
     #[inline(always)]
-    fn unpack_scales(&self) -> Scales {
-        unpack_six_bit(self.d, self.dmin, self.scales)
+    fn unpack_scales<W: Word>(block: impl Fields<W>) -> Scales<W> {
+        unpack_six_bit(block)
     }
 
     #[inline(always)]
@@ -48,17 +48,19 @@ impl Layout<32, 8> for BlockQ4_K {
 /// Words 0 and 1 hold the first four scales and minimums in the low six bits of their bytes. Their top
 /// bits and the nibbles of word 2 hold the last four.
 #[inline(always)]
-pub(super) fn unpack_six_bit(d: f16, dmin: f16, packed: [u8; 12]) -> Scales {
-    let [scales, mins, nibbles]: [u32; 3] = bytemuck::cast(packed);
-    let join = |first: u32, nibbles: u32| {
-        bytemuck::cast([
-            first & each_byte(0x3f),
-            nibbles & each_byte(0xf) | first >> 2 & each_byte(0x30),
-            0,
-            0,
-        ])
-    };
-    Scales { offset: -dmin, scales: join(scales, nibbles), mins: join(mins, nibbles >> 4), ..Scales::of(d) }
+pub(super) fn unpack_six_bit<W: Word>(block: impl Fields<W>) -> Scales<W> {
+    let [scales, mins, nibbles] = block.words(offset_of!(BlockQ4_K, scales));
+    Scales {
+        offset: Factor::minus_half(block.half(offset_of!(BlockQ4_K, dmin))),
+        scales: eight_levels(scales, nibbles),
+        mins: eight_levels(mins, nibbles >> 4),
+        ..Scales::of(block.half(offset_of!(BlockQ4_K, d)))
+    }
+}
+
+#[inline(always)]
+fn eight_levels<W: Word>(first: W, nibbles: W) -> [W; 4] {
+    [first & each_byte(0x3f), nibbles & each_byte(0xf) | first >> 2 & each_byte(0x30), first & 0, first & 0]
 }
 
 /// Writes `d`, `dmin` and `scales`, which Q5_K has at the same offsets.

@@ -25,8 +25,11 @@ impl Layout<32, 1> for BlockQ5_1 {
     const AFFINE: bool = true;
 
     #[inline(always)]
-    fn unpack_scales(&self) -> Scales {
-        Scales { offset: self.m, ..Scales::of(self.d) }
+    fn unpack_scales<W: Word>(block: impl Fields<W>) -> Scales<W> {
+        Scales {
+            offset: Factor::Half(block.half(offset_of!(Self, m))),
+            ..Scales::of(block.half(offset_of!(Self, d)))
+        }
     }
 
     #[inline(always)]

@@ -29,8 +29,8 @@ impl Layout<32, 8> for BlockQ5_K {
     const AFFINE: bool = true;
 
     #[inline(always)]
-    fn unpack_scales(&self) -> Scales {
-        unpack_six_bit(self.d, self.dmin, self.scales)
+    fn unpack_scales<W: Word>(block: impl Fields<W>) -> Scales<W> {
+        unpack_six_bit(block)
     }
 
     #[inline(always)]

@@ -26,8 +26,11 @@ impl Layout<16, 16> for BlockQ6_K {
     const ZERO: u32 = 32;
 
     #[inline(always)]
-    fn unpack_scales(&self) -> Scales {
-        Scales { scales: bytemuck::cast(self.scales), ..Scales::of(self.d) }
+    fn unpack_scales<W: Word>(block: impl Fields<W>) -> Scales<W> {
+        Scales {
+            scales: block.words(offset_of!(Self, scales)),
+            ..Scales::of(block.half(offset_of!(Self, d)))
+        }
     }
 
     #[inline(always)]

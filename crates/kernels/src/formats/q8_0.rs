@@ -17,8 +17,8 @@ impl Layout<32, 1> for BlockQ8_0 {
     const USES_IMPORTANCE: bool = false;
 
     #[inline(always)]
-    fn unpack_scales(&self) -> Scales {
-        Scales::of(self.d)
+    fn unpack_scales<W: Word>(block: impl Fields<W>) -> Scales<W> {
+        Scales::of(block.half(offset_of!(Self, d)))
     }
 
     #[inline(always)]

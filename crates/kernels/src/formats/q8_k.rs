@@ -20,8 +20,9 @@ impl Layout<256, 1> for BlockQ8_K {
     const LIMIT: f32 = f32::INFINITY;
 
     #[inline(always)]
-    fn unpack_scales(&self) -> Scales {
-        Scales::of(self.d)
+    fn unpack_scales<W: Word>(block: impl Fields<W>) -> Scales<W> {
+        let d = block.word(offset_of!(Self, d));
+        Scales { d: Factor::Single(d), ..Scales::of(d) }
     }
 
     #[inline(always)]

@@ -4,7 +4,10 @@ use std::arch::x86_64::*;
 
 use bytemuck::cast;
 
-use super::{MAX_LANES, Quad, Simd, StreamFence, primitives, shuffle_rows, stream_quads};
+use super::{
+    Dot, MAX_LANES, Quad, Simd, StreamFence, enter_with, gather, primitives, shuffle_rows, stream_quads,
+    transpose_quads,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Avx2(());
@@ -20,28 +23,36 @@ impl Avx2 {
     primitives! {
         interleave_halves(a: __m256, b: __m256) -> (__m256, __m256) =
             (_mm256_permute2f128_ps::<0x20>(a, b), _mm256_permute2f128_ps::<0x31>(a, b));
+        join(low: __m128, high: __m128) -> __m256 = _mm256_set_m128(high, low);
         interleave_within_halves(a: __m256, b: __m256) -> (__m256, __m256) =
             (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
+    }
+
+    /// Four of the eight columns.
+    #[inline(always)]
+    fn four_columns(self, r: &[[__m128; 2]; 8], half: usize) -> [__m256; 4] {
+        let mut joined = [cast([0u32; 8]); 4];
+        for (row, joined) in joined.iter_mut().enumerate() {
+            *joined = self.join(r[row][half], r[row + 4][half]);
+        }
+        transpose_quads(
+            joined,
+            #[inline(always)]
+            |a, b| self.interleave_within_halves(a, b),
+        )
     }
 }
 
 impl Simd for Avx2 {
     const LANES: usize = 8;
+    const REGISTERS: usize = 16;
     type Floats = __m256;
     type Ints = __m256i;
     type Halves = __m128i;
     type Bytes = i64;
     type Mask = __m256;
 
-    #[inline(always)]
-    fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
-        #[target_feature(enable = "avx2,fma,f16c")]
-        fn enabled<R>(kernel: impl FnOnce() -> R) -> R {
-            kernel()
-        }
-        // SAFETY: `self` exists only where `detect` found these features.
-        unsafe { enabled(kernel) }
-    }
+    enter_with!("avx2", "fma", "f16c");
 
     primitives! {
         broadcast(bits: u32) -> __m256i = _mm256_set1_epi32(bits as i32);
@@ -64,8 +75,10 @@ impl Simd for Avx2 {
         or(a: __m256i, b: __m256i) -> __m256i = _mm256_or_si256(a, b);
         xor(a: __m256i, b: __m256i) -> __m256i = _mm256_xor_si256(a, b);
         wrapping_add(a: __m256i, b: __m256i) -> __m256i = _mm256_add_epi32(a, b);
+        wrapping_mul(a: __m256i, b: __m256i) -> __m256i = _mm256_mullo_epi32(a, b);
         shift_left(a: __m256i, counts: __m256i) -> __m256i = _mm256_sllv_epi32(a, counts);
         shift_right(a: __m256i, counts: __m256i) -> __m256i = _mm256_srlv_epi32(a, counts);
+        shift_right_signed(a: __m256i, counts: __m256i) -> __m256i = _mm256_srav_epi32(a, counts);
         truncate(a: __m256) -> __m256i = _mm256_cvttps_epi32(a);
         signed_to_float(a: __m256i) -> __m256 = _mm256_cvtepi32_ps(a);
         widen_u8(a: i64) -> __m256i = _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(a));
@@ -96,7 +109,66 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
+    fn columns(self, rows: &[u8], stride: usize) -> [__m256i; 8] {
+        let rows = gather(rows, stride);
+        cast([self.four_columns(&rows, 0), self.four_columns(&rows, 1)])
+    }
+
+    #[inline(always)]
     fn stream(self, a: __m256, to: &mut [Quad], _: &StreamFence) {
         stream_quads::<2>(cast(a), to);
+    }
+}
+
+/// AVX2 without VNNI.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Avx2Pairs(Avx2);
+
+impl Dot for Avx2Pairs {
+    type Simd = Avx2;
+    const NARROW: bool = true;
+
+    fn detect() -> Option<Self> {
+        Avx2::detect().map(Self)
+    }
+
+    #[inline(always)]
+    fn simd(self) -> Avx2 {
+        self.0
+    }
+
+    primitives! {
+        // `maddubs` wants one side unsigned, so the codes' signs move over. 2 · 128 · 127 does not saturate.
+        dot(sums: __m256i, codes: __m256i, bytes: __m256i) -> __m256i = {
+            let pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(codes), _mm256_sign_epi8(bytes, codes));
+            _mm256_add_epi32(sums, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)))
+        };
+        narrow_dot(sums: __m256i, codes: __m256i, bytes: __m256i) -> __m256i =
+            _mm256_add_epi16(sums, _mm256_maddubs_epi16(codes, bytes));
+        widen_sums(sums: __m256i) -> __m256i = _mm256_madd_epi16(sums, _mm256_set1_epi16(1));
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct AvxVnni(Avx2);
+
+impl Dot for AvxVnni {
+    type Simd = Avx2;
+    const UNSIGNED: bool = true;
+
+    fn detect() -> Option<Self> {
+        Avx2::detect().filter(|_| is_x86_feature_detected!("avxvnni")).map(Self)
+    }
+
+    #[inline(always)]
+    fn simd(self) -> Avx2 {
+        self.0
+    }
+
+    enter_with!("avx2", "fma", "f16c", "avxvnni");
+
+    primitives! {
+        dot(sums: __m256i, codes: __m256i, bytes: __m256i) -> __m256i =
+            _mm256_dpbusd_avx_epi32(sums, codes, bytes);
     }
 }

@@ -4,7 +4,10 @@ use std::arch::x86_64::*;
 
 use bytemuck::cast;
 
-use super::{MAX_LANES, Quad, Simd, StreamFence, primitives, shuffle_rows, stream_quads};
+use super::{
+    Dot, MAX_LANES, Quad, Simd, StreamFence, enter_with, gather, primitives, shuffle_rows, stream_quads,
+    transpose_quads,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Avx512(());
@@ -24,26 +27,34 @@ impl Avx512 {
             let high = _mm512_add_epi32(low, _mm512_set1_epi32(8));
             (_mm512_permutex2var_ps(a, low, b), _mm512_permutex2var_ps(a, high, b))
         };
+        zip(a: __m512i, b: __m512i) -> (__m512i, __m512i) =
+            (_mm512_unpacklo_epi32(a, b), _mm512_unpackhi_epi32(a, b));
+        join(low: __m256i, high: __m256i) -> __m512i = _mm512_inserti64x4::<1>(_mm512_castsi256_si512(low), high);
+        unzip_quads(a: __m512i, b: __m512i) -> (__m512i, __m512i) =
+            (_mm512_shuffle_i32x4::<0x88>(a, b), _mm512_shuffle_i32x4::<0xdd>(a, b));
+    }
+
+    /// Words 0 to 3 and 4 to 7 of four rows, then the same of four more.
+    #[inline(always)]
+    fn eight_rows(self, r: &[__m256i]) -> [__m512i; 4] {
+        transpose_quads(
+            [self.join(r[0], r[4]), self.join(r[1], r[5]), self.join(r[2], r[6]), self.join(r[3], r[7])],
+            #[inline(always)]
+            |a, b| self.zip(a, b),
+        )
     }
 }
 
 impl Simd for Avx512 {
     const LANES: usize = 16;
+    const REGISTERS: usize = 32;
     type Floats = __m512;
     type Ints = __m512i;
     type Halves = __m256i;
     type Bytes = __m128i;
     type Mask = __mmask16;
 
-    #[inline(always)]
-    fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
-        #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl")]
-        fn enabled<R>(kernel: impl FnOnce() -> R) -> R {
-            kernel()
-        }
-        // SAFETY: `self` exists only where `detect` found these features.
-        unsafe { enabled(kernel) }
-    }
+    enter_with!("avx512f", "avx512bw", "avx512dq", "avx512vl");
 
     primitives! {
         broadcast(bits: u32) -> __m512i = _mm512_set1_epi32(bits as i32);
@@ -66,8 +77,10 @@ impl Simd for Avx512 {
         or(a: __m512i, b: __m512i) -> __m512i = _mm512_or_si512(a, b);
         xor(a: __m512i, b: __m512i) -> __m512i = _mm512_xor_si512(a, b);
         wrapping_add(a: __m512i, b: __m512i) -> __m512i = _mm512_add_epi32(a, b);
+        wrapping_mul(a: __m512i, b: __m512i) -> __m512i = _mm512_mullo_epi32(a, b);
         shift_left(a: __m512i, counts: __m512i) -> __m512i = _mm512_sllv_epi32(a, counts);
         shift_right(a: __m512i, counts: __m512i) -> __m512i = _mm512_srlv_epi32(a, counts);
+        shift_right_signed(a: __m512i, counts: __m512i) -> __m512i = _mm512_srav_epi32(a, counts);
         truncate(a: __m512) -> __m512i = _mm512_cvttps_epi32(a);
         signed_to_float(a: __m512i) -> __m512 = _mm512_cvtepi32_ps(a);
         widen_u8(a: __m128i) -> __m512i = _mm512_cvtepu8_epi32(a);
@@ -91,7 +104,70 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
+    fn columns(self, rows: &[u8], stride: usize) -> [__m512i; 8] {
+        let rows: [__m256i; 16] = gather(rows, stride);
+        let (upper, lower) = (self.eight_rows(&rows[..8]), self.eight_rows(&rows[8..]));
+        let mut columns = [upper[0]; 8];
+        for word in 0..4 {
+            (columns[word], columns[word + 4]) = self.unzip_quads(upper[word], lower[word]);
+        }
+        columns
+    }
+
+    #[inline(always)]
     fn stream(self, a: __m512, to: &mut [Quad], _: &StreamFence) {
         stream_quads::<4>(cast(a), to);
+    }
+}
+
+/// The AVX-512 of CPUs from before VNNI.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Avx512Pairs(Avx512);
+
+impl Dot for Avx512Pairs {
+    type Simd = Avx512;
+    const NARROW: bool = true;
+
+    fn detect() -> Option<Self> {
+        Avx512::detect().map(Self)
+    }
+
+    #[inline(always)]
+    fn simd(self) -> Avx512 {
+        self.0
+    }
+
+    primitives! {
+        dot(sums: __m512i, codes: __m512i, bytes: __m512i) -> __m512i = {
+            let signed = _mm512_mask_sub_epi8(bytes, _mm512_movepi8_mask(codes), _mm512_setzero_si512(), bytes);
+            let pairs = _mm512_maddubs_epi16(_mm512_abs_epi8(codes), signed);
+            _mm512_add_epi32(sums, _mm512_madd_epi16(pairs, _mm512_set1_epi16(1)))
+        };
+        narrow_dot(sums: __m512i, codes: __m512i, bytes: __m512i) -> __m512i =
+            _mm512_add_epi16(sums, _mm512_maddubs_epi16(codes, bytes));
+        widen_sums(sums: __m512i) -> __m512i = _mm512_madd_epi16(sums, _mm512_set1_epi16(1));
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Avx512Vnni(Avx512);
+
+impl Dot for Avx512Vnni {
+    type Simd = Avx512;
+    const UNSIGNED: bool = true;
+
+    fn detect() -> Option<Self> {
+        Avx512::detect().filter(|_| is_x86_feature_detected!("avx512vnni")).map(Self)
+    }
+
+    #[inline(always)]
+    fn simd(self) -> Avx512 {
+        self.0
+    }
+
+    enter_with!("avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni");
+
+    primitives! {
+        dot(sums: __m512i, codes: __m512i, bytes: __m512i) -> __m512i = _mm512_dpbusd_epi32(sums, codes, bytes);
     }
 }

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::sync::OnceLock;
 
-use super::portable::Portable;
-use super::{Simd, self_check};
+use super::portable::PortableDot;
+use super::{Dot, Simd, self_check};
 use crate::Error;
 
 /// Work that is written once for every instruction set.
@@ -14,31 +14,69 @@ pub(crate) trait Kernel {
     fn run<S: Simd>(self, s: S) -> Self::Output;
 }
 
+/// Work that also needs a set's products of bytes. It enters the set itself, as often as it likes.
+pub(crate) trait DotKernel {
+    type Output;
+    fn run<D: Dot>(self, d: D) -> Self::Output;
+}
+
 /// An instruction set that this CPU has and that passed its self-check.
 ///
-/// Every set gives the same bytes; they differ only in speed.
+/// Every set encodes and decodes to the same bits. The last bits of a product may differ between sets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Isa(Set);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Set {
-    /// Exercises the logic of the widest registers on any CPU.
-    #[cfg(feature = "portable16")]
-    Portable16,
-    Portable,
-    #[cfg(target_arch = "aarch64")]
-    Neon(super::neon::Neon),
-    #[cfg(target_arch = "x86_64")]
-    Avx2(super::avx2::Avx2),
-    #[cfg(target_arch = "x86_64")]
-    Avx512(super::avx512::Avx512),
+macro_rules! sets {
+    ($($name:literal if $condition:meta => $variant:ident($type:ty);)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        enum Set {
+            $(#[cfg($condition)] $variant($type),)*
+        }
+
+        const NAMES: &[&str] = &[$($name),*];
+
+        impl Isa {
+            /// The name that `BLOCKQUANT_ISA` takes.
+            pub fn name(self) -> &'static str {
+                match self.0 {
+                    $(#[cfg($condition)] Set::$variant(_) => $name,)*
+                }
+            }
+
+            pub(crate) fn lanes(self) -> usize {
+                match self.0 {
+                    $(#[cfg($condition)] Set::$variant(_) => <$type as Dot>::Simd::LANES,)*
+                }
+            }
+
+            pub(super) fn detected() -> impl Iterator<Item = Self> {
+                let sets = [$(#[cfg($condition)] <$type>::detect().map(Set::$variant),)*];
+                sets.into_iter().rev().flatten().map(Self)
+            }
+
+            pub(crate) fn run_dot<K: DotKernel>(self, kernel: K) -> K::Output {
+                match self.0 {
+                    $(#[cfg($condition)] Set::$variant(d) => kernel.run(d),)*
+                }
+            }
+        }
+    };
 }
 
-/// Every name, from the lowest set to the highest.
-const NAMES: [&str; 5] = ["portable16", "portable", "neon", "avx2", "avx512"];
+// From the lowest set to the highest. The first exercises the logic of the widest registers on any CPU.
+sets! {
+    "portable16" if feature = "portable16" => Portable16(PortableDot<16>);
+    "portable" if all() => Portable(PortableDot<4>);
+    "neon" if target_arch = "aarch64" => Neon(super::neon::NeonPairs);
+    "neondot" if target_arch = "aarch64" => NeonDot(super::neon::NeonDot);
+    "avx2" if target_arch = "x86_64" => Avx2(super::avx2::Avx2Pairs);
+    "avxvnni" if target_arch = "x86_64" => AvxVnni(super::avx2::AvxVnni);
+    "avx512" if target_arch = "x86_64" => Avx512(super::avx512::Avx512Pairs);
+    "avx512vnni" if target_arch = "x86_64" => Avx512Vnni(super::avx512::Avx512Vnni);
+}
 
 impl Isa {
-    pub(super) const PORTABLE: Self = Self(Set::Portable);
+    pub(super) const PORTABLE: Self = Self(Set::Portable(PortableDot));
 
     /// The sets that can run here, fastest first.
     pub fn available() -> impl Iterator<Item = Self> {
@@ -65,62 +103,34 @@ impl Isa {
         let limit = NAMES
             .iter()
             .position(|known| known.eq_ignore_ascii_case(name))
-            .ok_or_else(|| Error::unknown("instruction set", name, NAMES))?;
+            .ok_or_else(|| Error::unknown("instruction set", name, NAMES.iter().copied()))?;
         Ok(Self::available().find(|isa| NAMES[..=limit].contains(&isa.name())).unwrap_or(Self::PORTABLE))
-    }
-
-    /// The name that `BLOCKQUANT_ISA` takes.
-    pub fn name(self) -> &'static str {
-        match self.0 {
-            #[cfg(feature = "portable16")]
-            Set::Portable16 => "portable16",
-            Set::Portable => "portable",
-            #[cfg(target_arch = "aarch64")]
-            Set::Neon(_) => "neon",
-            #[cfg(target_arch = "x86_64")]
-            Set::Avx2(_) => "avx2",
-            #[cfg(target_arch = "x86_64")]
-            Set::Avx512(_) => "avx512",
-        }
     }
 
     fn fastest() -> Self {
         Self::available().next().unwrap_or(Self::PORTABLE)
     }
 
-    pub(super) fn detected() -> impl Iterator<Item = Self> {
-        let sets = [
-            #[cfg(target_arch = "x86_64")]
-            super::avx512::Avx512::detect().map(Set::Avx512),
-            #[cfg(target_arch = "x86_64")]
-            super::avx2::Avx2::detect().map(Set::Avx2),
-            #[cfg(target_arch = "aarch64")]
-            super::neon::Neon::detect().map(Set::Neon),
-            Some(Set::Portable),
-            #[cfg(feature = "portable16")]
-            Some(Set::Portable16),
-        ];
-        sets.into_iter().flatten().map(Self)
-    }
-
     pub(crate) fn run<K: Kernel>(self, kernel: K) -> K::Output {
+        self.run_dot(WithoutDot(kernel))
+    }
+}
+
+/// Sets that differ only in their products of bytes share one compiled copy of such a kernel.
+struct WithoutDot<K>(K);
+
+impl<K: Kernel> DotKernel for WithoutDot<K> {
+    type Output = K::Output;
+
+    fn run<D: Dot>(self, d: D) -> K::Output {
+        #[inline(never)]
         fn on<S: Simd, K: Kernel>(s: S, kernel: K) -> K::Output {
             s.enter(
                 #[inline(always)]
                 || kernel.run(s),
             )
         }
-        match self.0 {
-            #[cfg(feature = "portable16")]
-            Set::Portable16 => on(Portable::<16>, kernel),
-            Set::Portable => on(Portable::<4>, kernel),
-            #[cfg(target_arch = "aarch64")]
-            Set::Neon(s) => on(s, kernel),
-            #[cfg(target_arch = "x86_64")]
-            Set::Avx2(s) => on(s, kernel),
-            #[cfg(target_arch = "x86_64")]
-            Set::Avx512(s) => on(s, kernel),
-        }
+        on(d.simd(), self.0)
     }
 }
 

@@ -9,6 +9,7 @@
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+mod dot;
 mod isa;
 #[cfg(target_arch = "aarch64")]
 mod neon;
@@ -18,8 +19,9 @@ mod vector;
 
 use bytemuck::Pod;
 
+pub(crate) use dot::{Dot, Ints};
 pub use isa::Isa;
-pub(crate) use isa::Kernel;
+pub(crate) use isa::{DotKernel, Kernel};
 pub(crate) use vector::{F32s, Mask, U32s};
 
 /// The most lanes that any set has.
@@ -28,9 +30,11 @@ pub(crate) const MAX_LANES: usize = 16;
 /// An instruction set. Holding a value of the type proves that this CPU has it.
 ///
 /// Within its stated domain each primitive gives the same bits on every set, NaN payloads aside.
-pub(crate) trait Simd: Copy {
+pub(crate) trait Simd: Copy + Sync + 'static {
     /// How many 32-bit lanes a register has.
     const LANES: usize;
+    /// How many registers there are, which decides the size of a product's tiles.
+    const REGISTERS: usize;
     /// Whether [`Simd::mul_add`] is sure to be one instruction.
     const FUSES: bool = true;
     type Floats: Pod;
@@ -70,9 +74,11 @@ pub(crate) trait Simd: Copy {
     fn or(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
     fn xor(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
     fn wrapping_add(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+    fn wrapping_mul(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
     /// Shifts each lane by its own count, which is below 32.
     fn shift_left(self, a: Self::Ints, counts: Self::Ints) -> Self::Ints;
     fn shift_right(self, a: Self::Ints, counts: Self::Ints) -> Self::Ints;
+    fn shift_right_signed(self, a: Self::Ints, counts: Self::Ints) -> Self::Ints;
 
     /// Drops the fraction of values that fit an `i32`.
     fn truncate(self, a: Self::Floats) -> Self::Ints;
@@ -88,6 +94,9 @@ pub(crate) trait Simd: Copy {
 
     /// Transposes the square that the first `LANES` registers form.
     fn transpose(self, rows: &mut [Self::Floats; MAX_LANES]);
+
+    /// The first eight words of `LANES` rows that start `stride` bytes apart, with a row in each lane.
+    fn columns(self, rows: &[u8], stride: usize) -> [Self::Ints; 8];
 
     /// Writes a register to the start of `to`, past the caches where the set can.
     #[inline(always)]
@@ -107,6 +116,10 @@ pub(crate) trait Simd: Copy {
     }
 }
 
+/// From this many bytes on, an output would not stay in the caches. Streaming it past them saves reading
+/// each line from memory only to overwrite it.
+pub(crate) const STREAM_FROM: usize = 16 << 20;
+
 /// The unit of [`Simd::stream`]: the most alignment that allocators give unasked.
 #[derive(Clone, Copy, Pod, bytemuck::Zeroable)]
 #[repr(C, align(16))]
@@ -114,6 +127,25 @@ pub(crate) struct Quad([f32; 4]);
 
 /// Orders streamed stores when it is dropped. Their target must not be touched before then.
 pub(crate) struct StreamFence;
+
+impl StreamFence {
+    /// `to.copy_from_slice(from)`, with the whole cache lines going past the caches.
+    #[inline]
+    pub fn copy(&self, from: &[u8], to: &mut [u8]) {
+        #[cfg(target_arch = "x86_64")]
+        {
+            let head = to.as_ptr().align_offset(64).min(to.len());
+            let tail = head + (to.len() - head) / 64 * 64;
+            to[..head].copy_from_slice(&from[..head]);
+            for (from, to) in from[head..tail].chunks_exact(64).zip(to[head..tail].chunks_exact_mut(64)) {
+                stream_quads::<4>(bytemuck::pod_read_unaligned(from), bytemuck::cast_slice_mut(to));
+            }
+            to[tail..].copy_from_slice(&from[tail..]);
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        to.copy_from_slice(from);
+    }
+}
 
 impl Drop for StreamFence {
     fn drop(&mut self) {
@@ -150,6 +182,46 @@ macro_rules! primitives {
 }
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 use primitives;
+
+/// The starts of `N` rows, `stride` bytes apart, for the price of one bounds check.
+#[inline(always)]
+fn gather<T: Pod, const N: usize>(rows: &[u8], stride: usize) -> [T; N] {
+    assert!(stride <= usize::MAX / (2 * N) && (N - 1) * stride + size_of::<T>() <= rows.len());
+    let mut starts = [T::zeroed(); N];
+    for (row, start) in starts.iter_mut().enumerate() {
+        // SAFETY: even the last row was just found to be within `rows`, and any bytes are a `T`.
+        *start = unsafe { rows.as_ptr().add(row * stride).cast::<T>().read_unaligned() };
+    }
+    starts
+}
+
+/// Transposes each square of four words by four that these registers form, given `zip`, which
+/// interleaves the words of two registers within each 16 bytes.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+#[inline(always)]
+fn transpose_quads<V: Copy>([a, b, c, d]: [V; 4], zip: impl Fn(V, V) -> (V, V)) -> [V; 4] {
+    let (ac, bd) = (zip(a, c), zip(b, d));
+    let (low, high) = (zip(ac.0, bd.0), zip(ac.1, bd.1));
+    [low.0, low.1, high.0, high.1]
+}
+
+/// Implements `enter` for a set with these target features.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+macro_rules! enter_with {
+    ($($feature:tt),*) => {
+        #[inline(always)]
+        fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
+            $(#[target_feature(enable = $feature)])*
+            fn enabled<R>(kernel: impl FnOnce() -> R) -> R {
+                kernel()
+            }
+            // SAFETY: `self` exists only where `detect` found these features.
+            unsafe { enabled(kernel) }
+        }
+    };
+}
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+use enter_with;
 
 /// One round of a transposition: rows `i` and `i + lanes / 2` are mixed into rows `2i` and `2i + 1`.
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]

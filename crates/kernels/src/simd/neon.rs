@@ -2,7 +2,9 @@
 
 use std::arch::aarch64::*;
 
-use super::{MAX_LANES, Simd, primitives, shuffle_rows};
+use bytemuck::cast;
+
+use super::{Dot, MAX_LANES, Simd, enter_with, gather, primitives, shuffle_rows, transpose_quads};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Neon(());
@@ -22,6 +24,7 @@ type Ints = uint32x4_t;
 
 impl Simd for Neon {
     const LANES: usize = 4;
+    const REGISTERS: usize = 32;
     type Floats = Floats;
     type Ints = Ints;
     type Halves = uint16x4_t;
@@ -55,8 +58,10 @@ impl Simd for Neon {
         or(a: Ints, b: Ints) -> Ints = vorrq_u32(a, b);
         xor(a: Ints, b: Ints) -> Ints = veorq_u32(a, b);
         wrapping_add(a: Ints, b: Ints) -> Ints = vaddq_u32(a, b);
+        wrapping_mul(a: Ints, b: Ints) -> Ints = vmulq_u32(a, b);
         shift_left(a: Ints, counts: Ints) -> Ints = vshlq_u32(a, vreinterpretq_s32_u32(counts));
         shift_right(a: Ints, counts: Ints) -> Ints = vshlq_u32(a, vnegq_s32(vreinterpretq_s32_u32(counts)));
+        shift_right_signed(a: Ints, counts: Ints) -> Ints = cast(vshlq_s32(cast(a), vnegq_s32(cast(counts))));
         truncate(a: Floats) -> Ints = vreinterpretq_u32_s32(vcvtq_s32_f32(a));
         signed_to_float(a: Ints) -> Floats = vcvtq_f32_s32(vreinterpretq_s32_u32(a));
         widen_u8(a: u32) -> Ints = vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(a.into()))));
@@ -79,4 +84,73 @@ impl Simd for Neon {
             );
         }
     }
+
+    #[inline(always)]
+    fn columns(self, rows: &[u8], stride: usize) -> [Ints; 8] {
+        let rows: [[Floats; 2]; 4] = gather(rows, stride);
+        cast([0, 1].map(|half| transpose_quads(rows.map(|row| row[half]), |a, b| self.interleave(a, b))))
+    }
+}
+
+/// NEON without the dot product extension.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct NeonPairs(Neon);
+
+impl Dot for NeonPairs {
+    type Simd = Neon;
+
+    fn detect() -> Option<Self> {
+        Neon::detect().map(Self)
+    }
+
+    #[inline(always)]
+    fn simd(self) -> Neon {
+        self.0
+    }
+
+    primitives! {
+        // A pair of products is at most 2 · 128 · 127, which fits an `i16`.
+        dot(sums: Ints, codes: Ints, bytes: Ints) -> Ints = {
+            let (codes, bytes) = (cast(codes), cast(bytes));
+            let low = vmull_s8(vget_low_s8(codes), vget_low_s8(bytes));
+            cast(vpadalq_s16(cast(sums), vpaddq_s16(low, vmull_high_s8(codes, bytes))))
+        };
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct NeonDot(Neon);
+
+impl Dot for NeonDot {
+    type Simd = Neon;
+
+    fn detect() -> Option<Self> {
+        Neon::detect().filter(|_| std::arch::is_aarch64_feature_detected!("dotprod")).map(Self)
+    }
+
+    #[inline(always)]
+    fn simd(self) -> Neon {
+        self.0
+    }
+
+    enter_with!("dotprod");
+
+    primitives! {
+        dot(sums: Ints, codes: Ints, bytes: Ints) -> Ints = sdot(sums, codes, bytes);
+    }
+}
+
+/// The intrinsic for this is not stable.
+#[inline]
+#[target_feature(enable = "dotprod")]
+fn sdot(mut sums: Ints, a: Ints, b: Ints) -> Ints {
+    // SAFETY: the instruction is enabled, and touches only these registers.
+    unsafe {
+        std::arch::asm!(
+            "sdot {0:v}.4s, {1:v}.16b, {2:v}.16b",
+            inout(vreg) sums, in(vreg) a, in(vreg) b,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    sums
 }

@@ -2,7 +2,7 @@
 
 use half::f16;
 
-use super::{MAX_LANES, Simd};
+use super::{Dot, MAX_LANES, Simd, gather};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Portable<const N: usize>;
@@ -27,6 +27,7 @@ const ROUNDER: f32 = (3 << 22) as f32;
 
 impl<const N: usize> Simd for Portable<N> {
     const LANES: usize = N;
+    const REGISTERS: usize = 16;
     const FUSES: bool = false;
     type Floats = [f32; N];
     type Ints = [u32; N];
@@ -68,8 +69,10 @@ impl<const N: usize> Simd for Portable<N> {
         or(a: u32, b: u32) -> u32 = a | b;
         xor(a: u32, b: u32) -> u32 = a ^ b;
         wrapping_add(a: u32, b: u32) -> u32 = a.wrapping_add(b);
+        wrapping_mul(a: u32, b: u32) -> u32 = a.wrapping_mul(b);
         shift_left(a: u32, counts: u32) -> u32 = a.wrapping_shl(counts);
         shift_right(a: u32, counts: u32) -> u32 = a.wrapping_shr(counts);
+        shift_right_signed(a: u32, counts: u32) -> u32 = (a as i32).wrapping_shr(counts) as u32;
         truncate(a: f32) -> u32 = a as i32 as u32;
         signed_to_float(a: u32) -> f32 = a as i32 as f32;
         widen_u8(a: u8) -> u32 = a.into();
@@ -86,5 +89,35 @@ impl<const N: usize> Simd for Portable<N> {
         for (column, row) in rows[..N].iter_mut().enumerate() {
             *row = std::array::from_fn(|lane| old[lane][column]);
         }
+    }
+
+    #[inline]
+    fn columns(self, rows: &[u8], stride: usize) -> [[u32; N]; 8] {
+        let rows: [[u32; 8]; N] = gather(rows, stride);
+        std::array::from_fn(|word| rows.map(|row| row[word]))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct PortableDot<const N: usize>;
+
+impl<const N: usize> Dot for PortableDot<N> {
+    type Simd = Portable<N>;
+    const FUSES_UNPACKING: bool = false;
+
+    fn detect() -> Option<Self> {
+        Some(Self)
+    }
+
+    #[inline]
+    fn simd(self) -> Portable<N> {
+        Portable
+    }
+
+    lanewise! {
+        dot(sums: u32, codes: u32, bytes: u32) -> u32 = {
+            let signed = |word: u32, byte: u32| (word << (24 - 8 * byte)) as i32 >> 24;
+            (0..4).fold(sums, |sum, byte| sum.wrapping_add_signed(signed(codes, byte) * signed(bytes, byte)))
+        };
     }
 }

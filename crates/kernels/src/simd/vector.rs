@@ -66,6 +66,7 @@ operators! { F32s:
 }
 operators! { U32s:
     Add add AddAssign add_assign = wrapping_add;
+    Mul mul MulAssign mul_assign = wrapping_mul;
     BitAnd bitand BitAndAssign bitand_assign = and;
     BitOr bitor BitOrAssign bitor_assign = or;
     BitXor bitxor BitXorAssign bitxor_assign = xor;
@@ -161,6 +162,31 @@ impl<S: Simd> F32s<S> {
         Self(self.0, self.0.mul_add(self.1, factor.register(self.0).1, addend.register(self.0).1))
     }
 
+    /// [`F32s::mul_add`] where that is one instruction, and two roundings where it may be a library call.
+    #[inline(always)]
+    pub fn fast_mul_add(self, factor: impl Operand<S, Self>, addend: Self) -> Self {
+        if S::FUSES { self.mul_add(factor, addend) } else { self * factor + addend }
+    }
+
+    #[inline(always)]
+    pub fn add_to(self, total: &mut S::Floats) {
+        *total = self.0.add(*total, self.1);
+    }
+
+    /// Adds the lanes, by halves.
+    #[inline(always)]
+    pub fn sum(self) -> f32 {
+        let mut lanes: [f32; MAX_LANES] = cast(self.bits().to_array());
+        for half in [8, 4, 2, 1] {
+            if half < S::LANES {
+                for lane in 0..half {
+                    lanes[lane] += lanes[lane + half];
+                }
+            }
+        }
+        lanes[0]
+    }
+
     /// A tie or a NaN gives `other`.
     #[inline(always)]
     pub fn min(self, other: impl Operand<S, Self>) -> Self {
@@ -254,6 +280,23 @@ impl<S: Simd> U32s<S> {
         let mut lanes = [0; MAX_LANES];
         write(self.1, bytemuck::bytes_of_mut(&mut lanes));
         lanes
+    }
+
+    #[inline(always)]
+    pub fn byte(self, index: usize) -> Self {
+        self >> (8 * index as u32) & 0xff
+    }
+
+    /// Byte `index` of each lane, as an `i32`.
+    #[inline(always)]
+    pub fn signed_byte(self, index: usize) -> Self {
+        Self(self.0, self.0.shift_right_signed((self << (24 - 8 * index as u32)).1, self.0.broadcast(24)))
+    }
+
+    /// Converts the `f16` in the low half of each lane.
+    #[inline(always)]
+    pub fn low_f16_to_float(self) -> F32s<S> {
+        F32s(self.0, self.0.widen_f16(self.0.narrow_u16((self & 0xffff).1)))
     }
 
     /// The same bits, read as floats.

@@ -37,6 +37,11 @@ impl Random {
         (0..len).map(|_| 0.02 * self.bell() * (0.7 + self.uniform() * self.uniform())).collect()
     }
 
+    /// Like a layer's input: a bell curve, and a few values far outside it.
+    pub fn activations(&mut self, len: usize) -> Vec<f32> {
+        (0..len).map(|_| self.bell() * if self.below(200) == 0 { 30.0 } else { 1.0 }).collect()
+    }
+
     /// Like an imatrix: most columns alike, and a few far more important.
     pub fn importance(&mut self, len: usize) -> Vec<f32> {
         (0..len).map(|_| (0.2 + self.uniform()) * if self.below(50) == 0 { 40.0 } else { 1.0 }).collect()

@@ -1,6 +1,7 @@
 #![allow(dead_code)]
 
 pub mod inputs;
+pub mod products;
 
 use blockquant::{Encoder, Error, Format, Isa, Search};
 

@@ -1,0 +1,63 @@
+//! Threads and working memory, which products and copies take as an argument.
+
+mod memory;
+mod output;
+mod pool;
+
+use std::fmt;
+
+pub(crate) use memory::{Buffer, Scratch, carve};
+pub(crate) use output::SharedOutput;
+pub(crate) use pool::Pool;
+
+use crate::matmul::Staging;
+use crate::{Error, Isa};
+
+/// The instruction set, threads and working memory for products and copies.
+///
+/// Keep one and reuse it: once it has seen the largest operands, a call allocates nothing. No result
+/// depends on the number of threads.
+pub struct Context {
+    pub(crate) isa: Isa,
+    pub(crate) pool: Pool,
+    pub(crate) staging: Staging,
+}
+
+impl Context {
+    /// Works on the calling thread alone.
+    pub fn new() -> Self {
+        Self { isa: Isa::active(), pool: Pool::default(), staging: Staging::default() }
+    }
+
+    /// Works on `count` threads, at most 1024, one of which is the caller's; 0 means one for each core.
+    ///
+    /// After a call the others spin for a fraction of a millisecond and then sleep. They end with the context.
+    pub fn with_threads(count: usize) -> Result<Self, Error> {
+        let count =
+            if count == 0 { std::thread::available_parallelism().map_or(1, usize::from) } else { count };
+        Ok(Self { pool: Pool::new(count)?, ..Self::new() })
+    }
+
+    /// Uses this instruction set in place of [`Isa::active`].
+    #[must_use]
+    pub fn isa(self, isa: Isa) -> Self {
+        Self { isa, ..self }
+    }
+
+    /// How many threads work, the caller's included.
+    pub fn threads(&self) -> usize {
+        self.pool.threads()
+    }
+}
+
+impl Default for Context {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Context").field("isa", &self.isa).field("threads", &self.threads()).finish()
+    }
+}

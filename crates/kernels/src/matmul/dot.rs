@@ -1,0 +1,117 @@
+//! The product of one row of weights and one row of activations.
+
+use bytemuck::cast_slice;
+
+use super::activations::{FIELDS, Int8Span, Spans};
+use super::kernels::BlockKernels;
+use super::panels::Rows;
+use super::unpack::Unit;
+use super::{Int8Activations, Kernels, Matrix, SPAN, UNIT, UNITS, exact, int8};
+use crate::context::carve;
+use crate::simd::{Dot, DotKernel, Simd};
+use crate::{Context, Error, Format};
+
+/// How many weights are decoded at a time.
+const PIECE: usize = 8 * SPAN;
+
+impl Context {
+    /// One row of weights times as many activations, by [`Route::F32`](crate::Route::F32), on the calling
+    /// thread. For many rows, [`Context::matmul`] is faster.
+    pub fn dot(&mut self, activations: &[f32], format: Format, row: &[u8]) -> Result<f32, Error> {
+        let row = Matrix::new(format, row, [1, format.values_in(row.len())?])?;
+        row.tokens(&[activations.len()])?;
+        Ok(self.isa.run_dot(Exact { context: self, activations, row }))
+    }
+
+    /// [`Context::dot`] by [`Route::Int8`](crate::Route::Int8), with row number `token` of the activations.
+    pub fn dot_int8(
+        &mut self,
+        activations: &Int8Activations,
+        token: usize,
+        format: Format,
+        row: &[u8],
+    ) -> Result<f32, Error> {
+        let row = Matrix::new(format, row, [1, format.values_in(row.len())?])?;
+        if token >= row.tokens(activations.shape())? {
+            return Err(Error::bad_shape(activations.shape(), format!("has no row {token}")));
+        }
+        if row.columns == 0 {
+            return Ok(0.0);
+        }
+        Ok(self.isa.run_dot(Rounded {
+            scratch: self.pool.scratch(),
+            token: activations.spans().skip(token),
+            row,
+        }))
+    }
+}
+
+struct Exact<'a> {
+    context: &'a mut Context,
+    activations: &'a [f32],
+    row: Matrix<'a>,
+}
+
+impl DotKernel for Exact<'_> {
+    type Output = f32;
+
+    fn run<D: Dot>(self, d: D) -> f32 {
+        let Self { context, activations, row } = self;
+        if let Kernels::Floats(kernels) = row.format.kernels::<D>() {
+            return (kernels.along)(d.simd(), row.bytes(), activations, SPAN);
+        }
+        let decoded: &mut [f32] = carve(&mut context.pool.scratch(), PIECE);
+        let pieces = row.bytes().chunks(PIECE / SPAN * row.span_bytes()).zip(activations.chunks(PIECE));
+        pieces.fold(0.0, |sum, (bytes, values)| {
+            let decoded = &mut decoded[..values.len()];
+            (row.format.codec().decode)(context.isa, bytes, decoded);
+            sum + exact::along::<D::Simd, f32>(d.simd(), cast_slice(decoded), values, SPAN)
+        })
+    }
+}
+
+struct Rounded<'a> {
+    scratch: &'a mut [u8],
+    token: Spans<'a, Int8Span>,
+    row: Matrix<'a>,
+}
+
+impl DotKernel for Rounded<'_> {
+    type Output = f32;
+
+    fn run<D: Dot>(self, d: D) -> f32 {
+        match self.row.format.kernels::<D>() {
+            Kernels::Blocks(kernels) => self.by_blocks(d, &kernels),
+            Kernels::Floats(kernels) => {
+                let spans = self.row.bytes().chunks(self.row.span_bytes()).enumerate();
+                spans.fold(0.0, |sum, (span, bytes)| {
+                    sum + (kernels.along)(d.simd(), bytes, &self.token.get(span, 1)[0].restore(), SPAN)
+                })
+            }
+        }
+    }
+}
+
+impl Rounded<'_> {
+    /// Reads the row as a matrix with a span in each of its rows, and the activations likewise.
+    fn by_blocks<D: Dot>(mut self, d: D, kernels: &BlockKernels<D>) -> f32 {
+        let (s, lanes, span_bytes) = (d.simd(), D::Simd::LANES, self.row.span_bytes());
+        let spare: &mut [u8] = carve(&mut self.scratch, Rows::SPARE_BYTES);
+        let words = carve(&mut self.scratch, span_bytes.div_ceil(32));
+        let units: &mut [Unit<D::Simd>] = carve(&mut self.scratch, UNITS);
+        let fields = carve(&mut self.scratch, FIELDS);
+        let mut sum = 0.0;
+        for first in (0..self.row.columns.div_ceil(SPAN)).step_by(lanes) {
+            let weights = Rows { bytes: &self.row.bytes()[first * span_bytes..], stride: span_bytes };
+            weights.padded(lanes, span_bytes, spare).interleave(s, words);
+            (kernels.unpack)(s, words.as_flattened(), units);
+            let Spans { all, stride } = self.token;
+            let activations =
+                Rows { bytes: cast_slice(&all[first * stride..]), stride: stride * size_of::<Int8Span>() };
+            activations.padded(lanes, size_of::<Int8Span>(), spare).interleave(s, fields);
+            sum +=
+                int8::lane_by_lane(d, kernels.coding, units, fields, self.row.columns / UNIT - first * UNITS);
+        }
+        sum
+    }
+}

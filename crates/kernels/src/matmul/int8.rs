@@ -1,0 +1,191 @@
+//! The int8 route: integer products within a unit, and floats from there on.
+
+use super::activations::{FIELDS, Int8Span, NEGATED_SUMS, SCALE, TOTALS, WHOLE};
+use super::unpack::{Coding, OFFSETS, SCALES, STEPS, Unit, Unpack};
+use super::{Strip, UNITS};
+use crate::layout::each_byte;
+use crate::simd::{Dot, F32s, Ints, Simd, U32s};
+
+/// A tile is two panels by this many tokens: eight sums, which hide the latency of a product.
+pub(super) const TOKENS: usize = 4;
+
+/// Adds one token's product with a span to `sum`, straight from the span's words.
+pub(super) fn fused<D: Dot, U: Unpack>(
+    d: D,
+    words: &[Ints<D>],
+    count: usize,
+    token: &Int8Span,
+    sum: &mut <D::Simd as Simd>::Floats,
+) {
+    d.enter(
+        #[inline(always)]
+        move || {
+            let mut sums = [[F32s::splat(d.simd(), 0.0)]];
+            U::each_unit(
+                d.simd(),
+                words,
+                count,
+                #[inline(always)]
+                |index, unit| accumulate::<D, U, 1, 1>(d, [unit], [token], index, &mut sums),
+            );
+            sums[0][0].add_to(sum);
+        },
+    );
+}
+
+/// Adds every token's product with the first `count` units of an even number of panels to `sums`, which has
+/// room for a whole number of tiles.
+pub(super) fn tiles<D: Dot, U: Unpack>(
+    d: D,
+    panels: &[[Unit<D::Simd>; UNITS]],
+    count: usize,
+    tokens: &[Int8Span],
+    sums: &mut [Strip<D::Simd>],
+) {
+    d.enter(
+        #[inline(always)]
+        move || {
+            for (some, sums) in tokens.chunks(TOKENS).zip(sums.as_chunks_mut::<TOKENS>().0) {
+                let mut tokens = [&some[0]; TOKENS];
+                for (token, span) in tokens.iter_mut().zip(some) {
+                    *token = span;
+                }
+                for (pair, [upper, lower]) in panels.as_chunks().0.iter().enumerate() {
+                    let mut tile = [[F32s::splat(d.simd(), 0.0); 2]; TOKENS];
+                    for index in 0..count.min(UNITS) {
+                        accumulate::<D, U, 2, TOKENS>(
+                            d,
+                            [&upper[index], &lower[index]],
+                            tokens,
+                            index,
+                            &mut tile,
+                        );
+                    }
+                    for (tile, sums) in tile.iter().zip(&mut *sums) {
+                        tile[0].add_to(&mut sums[2 * pair]);
+                        tile[1].add_to(&mut sums[2 * pair + 1]);
+                    }
+                }
+            }
+        },
+    );
+}
+
+/// Adds the products of unit `index` of `R` panels and `T` tokens to `sums`.
+#[inline(always)]
+fn accumulate<D: Dot, U: Unpack, const R: usize, const T: usize>(
+    d: D,
+    units: [&Unit<D::Simd>; R],
+    tokens: [&Int8Span; T],
+    index: usize,
+    sums: &mut [[F32s<D::Simd>; R]; T],
+) {
+    let (s, mut scaled) = (d.simd(), *sums);
+    for group in 0..U::CODING.groups {
+        let part = if U::CODING.groups == 1 { WHOLE } else { group };
+        let products = products::<D, U, R, T>(d, units, tokens, index, group, part);
+        for t in 0..T {
+            for r in 0..R {
+                let (product, scale) =
+                    (products[t][r].signed_to_float(), U32s(s, units[r][SCALES + group]).as_float());
+                scaled[t][r] =
+                    if group == 0 { product * scale } else { product.fast_mul_add(scale, scaled[t][r]) };
+                if U::CODING.affine {
+                    let offset = U32s(s, units[r][OFFSETS + group]).as_float();
+                    sums[t][r] = offset.fast_mul_add(tokens[t].totals[part][index], sums[t][r]);
+                }
+            }
+        }
+    }
+    for t in 0..T {
+        for r in 0..R {
+            sums[t][r] = scaled[t][r].fast_mul_add(tokens[t].scales[index], sums[t][r]);
+        }
+    }
+}
+
+/// `Σ (code − zero) · activation` over one group.
+#[inline(always)]
+fn products<D: Dot, U: Unpack, const R: usize, const T: usize>(
+    d: D,
+    units: [&Unit<D::Simd>; R],
+    tokens: [&Int8Span; T],
+    index: usize,
+    group: usize,
+    part: usize,
+) -> [[U32s<D::Simd>; R]; T] {
+    let (flip, zero) = bias::<D>(U::CODING);
+    let (steps, narrow) = (STEPS / U::CODING.groups, D::NARROW && U::CODING.bits < 8);
+    let mut wide = [[d.splat(0); R]; T];
+    let mut pairs = wide;
+    for t in 0..T {
+        wide[t] = [d.splat(tokens[t].negated_sums[part][index]) * zero; R];
+    }
+    // A pair of products is below 2^bits · 2 · 127, so this many fit an `i16`.
+    let run = if narrow { steps.min(128 >> U::CODING.bits) } else { steps };
+    for first in 0..steps / run {
+        for step in 0..run {
+            let step = group * steps + first * run + step;
+            for t in 0..T {
+                let bytes = d.splat(tokens[t].codes[step][index]).1;
+                for r in 0..R {
+                    let codes = (U32s(d.simd(), units[r][step]) ^ flip).1;
+                    if narrow {
+                        pairs[t][r].1 = d.narrow_dot(pairs[t][r].1, codes, bytes);
+                    } else {
+                        wide[t][r].1 = d.dot(wide[t][r].1, codes, bytes);
+                    }
+                }
+            }
+        }
+        if narrow {
+            for t in 0..T {
+                for r in 0..R {
+                    wide[t][r] += U32s(d.simd(), d.widen_sums(pairs[t][r].1));
+                    pairs[t][r] = d.splat(0);
+                }
+            }
+        }
+    }
+    wide
+}
+
+/// The bits to flip in four codes so that this set reads them rightly, and the code for zero after that.
+#[inline(always)]
+const fn bias<D: Dot>(Coding { bits, zero, .. }: Coding) -> (u32, u32) {
+    if bits == 8 && !D::UNSIGNED { (each_byte(0x80), zero - 128) } else { (0, zero) }
+}
+
+/// The sum over the first `count` units of a row, when each lane holds another span of it, and `fields` holds
+/// those of the matching [`Int8Span`]s in the same way.
+pub(super) fn lane_by_lane<D: Dot>(
+    d: D,
+    coding: Coding,
+    units: &[Unit<D::Simd>],
+    fields: &[[Ints<D>; UNITS]],
+    count: usize,
+) -> f32 {
+    d.enter(
+        #[inline(always)]
+        move || {
+            let (s, (flip, zero)) = (d.simd(), bias::<D>(coding));
+            let first_units = U32s::lane_numbers(s).signed_to_float() * UNITS as f32;
+            let (mut sum, fields) = (F32s::splat(s, 0.0), &fields[..FIELDS]);
+            for (index, unit) in units[..UNITS].iter().enumerate() {
+                let mut term = F32s::splat(s, 0.0);
+                for half in 0..2 {
+                    let mut product = U32s(s, fields[NEGATED_SUMS + half][index]) * zero;
+                    for step in half * STEPS / 2..(half + 1) * STEPS / 2 {
+                        product.1 = d.dot(product.1, (U32s(s, unit[step]) ^ flip).1, fields[step][index]);
+                    }
+                    let scaled = product.signed_to_float() * U32s(s, unit[SCALES + half]).as_float();
+                    term += scaled * U32s(s, fields[SCALE][index]).as_float();
+                    term += U32s(s, unit[OFFSETS + half]).as_float()
+                        * U32s(s, fields[TOTALS + half][index]).as_float();
+                }
+                sum += first_units.lt(count as f32 - index as f32).select(term, 0.0);
+            }
+            sum.sum()
+        },
+    )
+}
