@@ -18,14 +18,21 @@ use crate::Error;
 const MAX_THREADS: usize = 1024;
 const SPIN: Duration = Duration::from_micros(200);
 
-type Job<'a> = &'a (dyn Fn(&mut [u8]) + Sync);
+/// Takes the thread's number, and its scratch memory.
+type Job<'a> = &'a (dyn Fn(usize, &mut [u8]) + Sync);
 
 #[derive(Default)]
 pub(crate) struct Pool {
     scratch: Scratch,
     board: Arc<Board>,
     helpers: Vec<JoinHandle<()>>,
+    /// The first task of each thread's part that nobody has taken.
+    next: Vec<Counter>,
 }
+
+#[derive(Default)]
+#[repr(align(128))]
+struct Counter(AtomicUsize);
 
 /// Where the caller posts a job.
 #[derive(Default)]
@@ -48,9 +55,11 @@ impl Pool {
             return Err(Error::Threads { count, cause: format!("the limit is {MAX_THREADS}") });
         }
         let mut pool = Self::default();
-        for _ in 1..count {
+        pool.next.resize_with(count, Counter::default);
+        for thread in 1..count {
             let (board, scratch) = (pool.board.clone(), Scratch::default());
-            let helper = thread::Builder::new().name("blockquant".into()).spawn(move || board.help(scratch));
+            let helper =
+                thread::Builder::new().name("blockquant".into()).spawn(move || board.help(thread, scratch));
             pool.helpers.push(helper.map_err(|error| Error::Threads { count, cause: error.to_string() })?);
         }
         Ok(pool)
@@ -72,27 +81,24 @@ impl Pool {
         if threads == 1 || tasks <= fewest {
             return work(0..tasks, self.scratch.bytes());
         }
-        // Long runs first, which prefetch well; short ones last, so that all threads end together.
-        let end = |first: usize| (first + ((tasks - first) / (2 * threads)).max(fewest)).min(tasks);
-        let next = AtomicUsize::new(0);
-        self.post(&|scratch| {
-            while let Ok(first) =
-                next.fetch_update(Relaxed, Relaxed, |first| (first < tasks).then(|| end(first)))
-            {
-                work(first..end(first), scratch);
+        let start = |thread: usize| tasks.min(thread * tasks.div_ceil(threads));
+        for (thread, next) in self.next.iter().enumerate() {
+            next.0.store(start(thread), Relaxed);
+        }
+        // Each thread starts on a part of its own, which it reads from memory as one stream, and then helps
+        // with the others'. Its runs get shorter, so that all threads end together.
+        self.board.post(&self.helpers, &mut self.scratch, &|thread, scratch| {
+            for part in (thread..threads).chain(0..thread) {
+                let last = start(part + 1);
+                let end = |first: usize| last.min(first + ((last - first) / 2).max(fewest));
+                while let Ok(first) = self.next[part]
+                    .0
+                    .fetch_update(Relaxed, Relaxed, |first| (first < last).then(|| end(first)))
+                {
+                    work(first..end(first), scratch);
+                }
             }
         });
-    }
-
-    /// Runs `job` here, and on each helper that turns up before it has ended here.
-    fn post(&mut self, job: Job) {
-        self.board.job.store((&raw const job).cast_mut().cast(), Relaxed);
-        self.board.state.fetch_add(NEXT_JOB + OPEN, Release);
-        let posted = Posted(&self.board);
-        self.helpers.iter().for_each(|helper| helper.thread().unpark());
-        job(self.scratch.bytes());
-        drop(posted);
-        assert!(!self.board.panicked.swap(false, Relaxed), "a helper thread panicked");
     }
 }
 
@@ -109,7 +115,18 @@ impl Drop for Posted<'_> {
 }
 
 impl Board {
-    fn help(&self, mut scratch: Scratch) {
+    /// Runs `job` here, and on each helper that turns up before it has ended here.
+    fn post(&self, helpers: &[JoinHandle<()>], scratch: &mut Scratch, job: Job) {
+        self.job.store((&raw const job).cast_mut().cast(), Relaxed);
+        self.state.fetch_add(NEXT_JOB + OPEN, Release);
+        let posted = Posted(self);
+        helpers.iter().for_each(|helper| helper.thread().unpark());
+        job(0, scratch.bytes());
+        drop(posted);
+        assert!(!self.panicked.swap(false, Relaxed), "a helper thread panicked");
+    }
+
+    fn help(&self, thread: usize, mut scratch: Scratch) {
         let (mut last_job, mut idle_since) = (0, Instant::now());
         while !self.closing.load(Relaxed) {
             let join =
@@ -118,7 +135,7 @@ impl Board {
                 last_job = self.state.load(Relaxed) / NEXT_JOB;
                 // SAFETY: this thread joined an open job, so `post` does not return until it has left.
                 let job = unsafe { self.job.load(Relaxed).cast::<Job>().read() };
-                if catch_unwind(AssertUnwindSafe(|| job(scratch.bytes()))).is_err() {
+                if catch_unwind(AssertUnwindSafe(|| job(thread, scratch.bytes()))).is_err() {
                     self.panicked.store(true, Relaxed);
                 }
                 self.state.fetch_sub(1, Release);

@@ -110,7 +110,7 @@ fn first_non_finite<T: Lanes>(bytes: &[u8]) -> Option<usize> {
 }
 
 /// Returns whether every result is finite.
-fn convert<From: Lanes, To: Lanes>(isa: Isa, from: &[u8], to: &mut [u8]) -> bool {
+pub(crate) fn convert<From: Lanes, To: Lanes>(isa: Isa, from: &[u8], to: &mut [u8]) -> bool {
     isa.run(Convert::<From, To> { from, to, types: PhantomData })
 }
 

@@ -4,11 +4,10 @@ use bytemuck::cast_slice;
 
 use super::activations::{FIELDS, Int8Span, Spans};
 use super::kernels::BlockKernels;
-use super::panels::Rows;
-use super::unpack::Unit;
-use super::{Int8Activations, Kernels, Matrix, SPAN, UNIT, UNITS, exact, int8};
+use super::panels::{Ahead, Rows, Words};
+use super::{Int8Activations, Kernels, Matrix, SPAN, UNIT, UNITS, floats, int8};
 use crate::context::carve;
-use crate::simd::{Dot, DotKernel, Simd};
+use crate::simd::{Dot, DotKernel, Simd, Singles};
 use crate::{Context, Error, Format};
 
 /// How many weights are decoded at a time.
@@ -58,14 +57,14 @@ impl DotKernel for Exact<'_> {
     fn run<D: Dot>(self, d: D) -> f32 {
         let Self { context, activations, row } = self;
         if let Kernels::Floats(kernels) = row.format.kernels::<D>() {
-            return (kernels.along)(d.simd(), row.bytes(), activations, SPAN);
+            return (kernels.one_by_one)(d, row.bytes(), activations, SPAN);
         }
         let decoded: &mut [f32] = carve(&mut context.pool.scratch(), PIECE);
         let pieces = row.bytes().chunks(PIECE / SPAN * row.span_bytes()).zip(activations.chunks(PIECE));
         pieces.fold(0.0, |sum, (bytes, values)| {
             let decoded = &mut decoded[..values.len()];
             (row.format.codec().decode)(context.isa, bytes, decoded);
-            sum + exact::along::<D::Simd, f32>(d.simd(), cast_slice(decoded), values, SPAN)
+            sum + floats::one_by_one::<_, f32>(Singles(d.simd()), cast_slice(decoded), values, SPAN)
         })
     }
 }
@@ -81,11 +80,14 @@ impl DotKernel for Rounded<'_> {
 
     fn run<D: Dot>(self, d: D) -> f32 {
         match self.row.format.kernels::<D>() {
-            Kernels::Blocks(kernels) => self.by_blocks(d, &kernels),
+            Kernels::Blocks(kernels) => d.enter(
+                #[inline(always)]
+                || self.by_blocks(d, &kernels),
+            ),
             Kernels::Floats(kernels) => {
                 let spans = self.row.bytes().chunks(self.row.span_bytes()).enumerate();
                 spans.fold(0.0, |sum, (span, bytes)| {
-                    sum + (kernels.along)(d.simd(), bytes, &self.token.get(span, 1)[0].restore(), SPAN)
+                    sum + (kernels.one_by_one)(d, bytes, &self.token.get(span, 1)[0].restore(), SPAN)
                 })
             }
         }
@@ -94,21 +96,27 @@ impl DotKernel for Rounded<'_> {
 
 impl Rounded<'_> {
     /// Reads the row as a matrix with a span in each of its rows, and the activations likewise.
+    #[inline(always)]
     fn by_blocks<D: Dot>(mut self, d: D, kernels: &BlockKernels<D>) -> f32 {
         let (s, lanes, span_bytes) = (d.simd(), D::Simd::LANES, self.row.span_bytes());
         let spare: &mut [u8] = carve(&mut self.scratch, Rows::SPARE_BYTES);
         let words = carve(&mut self.scratch, span_bytes.div_ceil(32));
-        let units: &mut [Unit<D::Simd>] = carve(&mut self.scratch, UNITS);
+        let units = &mut carve(&mut self.scratch, 1)[0];
         let fields = carve(&mut self.scratch, FIELDS);
         let mut sum = 0.0;
         for first in (0..self.row.columns.div_ceil(SPAN)).step_by(lanes) {
             let weights = Rows { bytes: &self.row.bytes()[first * span_bytes..], stride: span_bytes };
-            weights.padded(lanes, span_bytes, spare).interleave(s, words);
-            (kernels.unpack)(s, words.as_flattened(), units);
+            let ahead = Ahead(weights.bytes.as_ptr().wrapping_add(lanes * span_bytes));
+            weights.padded(lanes, span_bytes, spare).interleave(s, ahead, words);
+            (kernels.unpack)(s, &Words { words: words.as_flattened(), units: UNITS, ahead }, units);
             let Spans { all, stride } = self.token;
             let activations =
                 Rows { bytes: cast_slice(&all[first * stride..]), stride: stride * size_of::<Int8Span>() };
-            activations.padded(lanes, size_of::<Int8Span>(), spare).interleave(s, fields);
+            activations.padded(lanes, size_of::<Int8Span>(), spare).interleave(
+                s,
+                Ahead(activations.bytes.as_ptr()),
+                fields,
+            );
             sum +=
                 int8::lane_by_lane(d, kernels.coding, units, fields, self.row.columns / UNIT - first * UNITS);
         }

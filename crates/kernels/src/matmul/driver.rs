@@ -1,18 +1,21 @@
 //! The one loop over panels and spans, for every format, route and instruction set.
 #![allow(unsafe_code)]
 
+use std::array::from_fn;
 use std::ops::Range;
 
 use bytemuck::{Zeroable, cast_slice};
 
 use super::activations::{F32Span, Int8Span, Spans};
+use super::kernels::{BlockKernels, FloatKernels};
 use super::panels::Reader;
-use super::schedule::{BATCH, Schedule};
+use super::schedule::Schedule;
+use super::tile::{FEW, Strip};
 use super::unpack::Unit;
-use super::{Kernels, Matrix, PANELS, SPAN, Strip, UNIT, UNITS, exact, int8};
+use super::{Kernels, Matrix, PANELS, SPAN, UNIT, UNITS, exact};
 use crate::Isa;
 use crate::context::{Pool, SharedOutput, carve};
-use crate::simd::{Dot, DotKernel, Simd};
+use crate::simd::{Dot, DotKernel, Simd, Singles};
 
 /// Fewer multiplications than this are not worth another thread's while.
 const SHARE_FROM: usize = 64 << 10;
@@ -29,6 +32,8 @@ pub(super) struct Batch {
 pub(super) enum Operand<'a> {
     Int8(Spans<'a, Int8Span>),
     F32(Spans<'a, F32Span>),
+    /// For BF16 weights: two `bf16` in the place of each `f32`.
+    Pairs(Spans<'a, F32Span>),
 }
 
 /// A task is the product of one batch and [`PANELS`] panels.
@@ -59,55 +64,112 @@ impl Tasks<'_> {
         unsafe { self.out.part(row * self.weights[0].rows + rows.start, rows.len()) }
     }
 
-    fn multiply<D: Dot>(&self, d: D, batch: Batch, panels: Range<usize>, mut scratch: &mut [u8]) {
-        let (weights, lanes) = (&self.weights[batch.matrix], D::Simd::LANES);
-        let rows = |panels: Range<usize>| panels.start * lanes..weights.rows.min(panels.end * lanes);
-        let (kernels, skipped) = (weights.format.kernels::<D>(), batch.first - self.first);
-        let operand = match self.operand {
-            Operand::Int8(spans) => Operand::Int8(spans.skip(skipped)),
-            Operand::F32(spans) => Operand::F32(spans.skip(skipped)),
+    fn multiply<D: Dot>(&self, d: D, batch: Batch, panels: Range<usize>, scratch: &mut [u8]) {
+        let (weights, skipped) = (&self.weights[batch.matrix], batch.first - self.first);
+        let (paired, kernels) = (weights.paired(), weights.format.kernels::<D>());
+        let (weights, kernels, operand) = match self.operand {
+            Operand::Int8(spans) => (weights, kernels, Operand::Int8(spans.skip(skipped))),
+            Operand::F32(spans) => (weights, kernels, Operand::F32(spans.skip(skipped))),
+            Operand::Pairs(spans) => (&paired, Kernels::of_pairs(), Operand::F32(spans.skip(skipped))),
         };
-        if let (Kernels::Floats(kernels), Operand::F32(spans), 1) = (&kernels, operand, batch.tokens) {
-            let rows = rows(panels);
-            let bytes = weights.bytes()[rows.start * weights.row_bytes..].chunks_exact(weights.row_bytes);
+        let method = match (&kernels, operand, batch.tokens) {
+            (Kernels::Blocks(kernels), Operand::Int8(spans), ..=FUSED) if kernels.fused.is_some() => {
+                Method::Fused(kernels, spans)
+            }
+            (Kernels::Blocks(kernels), Operand::Int8(spans), _) => Method::Unpacked(kernels, spans),
+            (Kernels::Blocks(kernels), Operand::F32(spans), ..=DIRECT) => Method::Direct(kernels, spans),
+            (Kernels::Blocks(kernels), Operand::F32(spans), _) => Method::Expanded(kernels, spans),
+            (Kernels::Floats(kernels), Operand::F32(spans), ..=ALONG) => {
+                return self.along_rows(d, kernels, weights, spans, batch, rows::<D>(weights, panels));
+            }
+            (Kernels::Floats(kernels), Operand::F32(spans), _) => Method::Widened(kernels, spans),
+            _ => unreachable!("float weights meet float activations"),
+        };
+        d.enter(
+            #[inline(always)]
+            || self.by_panels(d, method, weights, batch, panels, scratch),
+        );
+    }
+
+    fn along_rows<D: Dot>(
+        &self,
+        d: D,
+        kernels: &FloatKernels<D>,
+        weights: &Matrix,
+        spans: Spans<F32Span>,
+        batch: Batch,
+        rows: Range<usize>,
+    ) {
+        let (bytes, stride) = (weights.bytes(), spans.stride * SPAN);
+        let row = |row: usize| &bytes[row.min(rows.end - 1) * weights.row_bytes..][..weights.row_bytes];
+        let token = |token: usize| spans.all[token.min(batch.tokens - 1)..].as_flattened();
+        if batch.tokens == 1 {
             // SAFETY: these are the rows of this thread's tasks.
-            for (out, row) in unsafe { self.results(batch, 0, rows) }.iter_mut().zip(bytes) {
-                *out = (kernels.along)(d.simd(), row, spans.all.as_flattened(), spans.stride * SPAN);
+            for (out, index) in unsafe { self.results(batch, 0, rows.clone()) }.iter_mut().zip(rows.clone()) {
+                *out = (kernels.one_by_one)(d, row(index), token(0), stride);
             }
             return;
         }
+        // Rows that are far apart, so that each starts a stream of its own.
+        let apart = rows.len().div_ceil(FEW);
+        for first_row in rows.start..rows.start + apart {
+            let some = from_fn(|r| row(first_row + r * apart));
+            for first in (0..batch.tokens).step_by(FEW) {
+                let products = (kernels.few_by_few)(d, some, from_fn(|t| token(first + t)), stride);
+                for (token, products) in (first..batch.tokens).zip(products) {
+                    // SAFETY: these are rows of this thread's tasks.
+                    let out = unsafe { self.results(batch, token, first_row..rows.end) };
+                    out.iter_mut().step_by(apart).zip(products).for_each(|(out, product)| *out = product);
+                }
+            }
+        }
+    }
 
-        // The fewer the tokens, the more it matters that memory is read in order.
-        let at_a_time = match (operand, batch.tokens) {
-            (Operand::Int8(_), 1 | 2) if D::FUSES_UNPACKING => 1,
-            (Operand::F32(_), 1) => 1,
-            (Operand::Int8(_), ..=16) => 2,
-            _ => PANELS,
-        };
+    #[inline(always)]
+    fn by_panels<D: Dot>(
+        &self,
+        d: D,
+        method: Method<D>,
+        weights: &Matrix,
+        batch: Batch,
+        panels: Range<usize>,
+        mut scratch: &mut [u8],
+    ) {
+        // With few tokens, it matters most that memory is read in order.
+        let at_a_time = if matches!(method, Method::Fused(..) | Method::Direct(..)) { 1 } else { PANELS };
         let mut worker = Worker {
             d,
-            kernels,
-            reader: Reader::new(d.simd(), weights, panels.clone(), at_a_time, &mut scratch),
-            at_a_time,
+            reader: Reader::new(d.simd(), weights, panels.start, at_a_time, &mut scratch),
             tokens: batch.tokens,
-            units: carve(&mut scratch, PANELS),
+            units: &mut carve(&mut scratch, 1)[0],
             floats: carve(&mut scratch, SPAN),
-            sums: &mut carve(&mut scratch, BATCH)[..batch.tokens.next_multiple_of(int8::TOKENS)],
+            // The last tile may reach past the last token.
+            sums: carve(&mut scratch, batch.tokens + FEW),
         };
         for first in panels.clone().step_by(at_a_time) {
             let some = first..panels.end.min(first + at_a_time);
-            worker.sums.fill(Zeroable::zeroed());
             for span in 0..weights.columns.div_ceil(SPAN) {
-                worker.add_span(operand, some.clone(), span, SPAN.min(weights.columns - span * SPAN));
+                if span == 0 {
+                    worker.sums[..batch.tokens].fill(Zeroable::zeroed());
+                }
+                worker.add_span(&method, some.clone(), span, SPAN.min(weights.columns - span * SPAN));
             }
             for (token, sums) in worker.sums[..batch.tokens].iter().enumerate() {
-                // SAFETY: these are the rows of one of this thread's tasks.
-                let out = unsafe { self.results(batch, token, rows(some.clone())) };
+                // SAFETY: these are rows of this thread's tasks.
+                let out = unsafe { self.results(batch, token, rows::<D>(weights, some.clone())) };
                 out.copy_from_slice(&cast_slice(sums)[..out.len()]);
             }
         }
     }
 }
+
+fn rows<D: Dot>(weights: &Matrix, panels: Range<usize>) -> Range<usize> {
+    panels.start * D::Simd::LANES..weights.rows.min(panels.end * D::Simd::LANES)
+}
+
+const FUSED: usize = 16;
+const DIRECT: usize = 8;
+const ALONG: usize = 16;
 
 impl DotKernel for (&Tasks<'_>, &mut Pool) {
     type Output = ();
@@ -128,62 +190,83 @@ impl DotKernel for (&Tasks<'_>, &mut Pool) {
     }
 }
 
+/// How a span of weights gets to meet the activations.
+enum Method<'a, D: Dot> {
+    /// Codes go from the words straight into the products.
+    Fused(&'a BlockKernels<D>, Spans<'a, Int8Span>),
+    /// Codes are stored, for many tokens.
+    Unpacked(&'a BlockKernels<D>, Spans<'a, Int8Span>),
+    /// Codes are stored, and go through floats straight into the products.
+    Direct(&'a BlockKernels<D>, Spans<'a, F32Span>),
+    /// Codes become floats that are stored, for many tokens.
+    Expanded(&'a BlockKernels<D>, Spans<'a, F32Span>),
+    /// Float weights are stored as `f32`, for many tokens.
+    Widened(&'a FloatKernels<D>, Spans<'a, F32Span>),
+}
+
 /// One thread's memory while it works on one batch.
 struct Worker<'a, D: Dot> {
     d: D,
-    kernels: Kernels<D>,
     reader: Reader<'a, D::Simd>,
-    at_a_time: usize,
     tokens: usize,
-    units: &'a mut [[Unit<D::Simd>; UNITS]],
+    units: &'a mut [[Unit<D::Simd>; UNITS]; PANELS],
     floats: &'a mut [Strip<D::Simd>],
     sums: &'a mut [Strip<D::Simd>],
 }
 
 impl<D: Dot> Worker<'_, D> {
     /// Adds the products of a span of `len` weights to `sums`. Lanes and panels without a row get anything.
-    fn add_span(&mut self, operand: Operand, panels: Range<usize>, span: usize, len: usize) {
-        let (s, count) = (self.d.simd(), len / UNIT);
-        match (&self.kernels, operand) {
-            (Kernels::Blocks(kernels), Operand::Int8(spans)) => {
-                let tokens = spans.get(span, self.tokens);
-                if let (Some(fused), 1) = (kernels.fused, self.at_a_time) {
-                    let words = self.reader.words(panels.start, span);
-                    for (token, sums) in tokens.iter().zip(&mut *self.sums) {
-                        fused(self.d, words, count, token, &mut sums[0]);
-                    }
-                    return;
+    #[inline(always)]
+    fn add_span(&mut self, method: &Method<D>, panels: Range<usize>, span: usize, len: usize) {
+        let (d, s, count) = (self.d, self.d.simd(), len / UNIT);
+        match *method {
+            Method::Fused(kernels, spans) => {
+                let (words, [one, few]) = (self.reader.words(panels.start, span), kernels.fused.unwrap());
+                for (index, tokens) in spans.get(span, self.tokens).chunks(FEW).enumerate() {
+                    let kernel = if tokens.len() == 1 { one } else { few };
+                    kernel(d, &words, tokens, &mut self.sums[index * FEW..]);
                 }
-                for (panel, units) in panels.clone().zip(&mut *self.units) {
-                    (kernels.unpack)(s, self.reader.words(panel, span), &mut units[..count]);
-                }
-                (kernels.tiles)(
-                    self.d,
-                    &self.units[..panels.len().next_multiple_of(2)],
-                    count,
-                    tokens,
-                    self.sums,
-                );
             }
-            (Kernels::Blocks(kernels), Operand::F32(spans)) => {
-                let (tokens, units) = (spans.get(span, self.tokens), &mut self.units[0][..count]);
+            Method::Unpacked(kernels, spans) => {
                 for (place, panel) in panels.enumerate() {
-                    (kernels.unpack)(s, self.reader.words(panel, span), units);
-                    if let [token] = tokens {
-                        return exact::direct(s, units, kernels.coding.zero, token, &mut self.sums[0][0]);
-                    }
-                    exact::expand(s, units, kernels.coding.zero, self.floats, place);
+                    (kernels.unpack)(s, &self.reader.words(panel, span), &mut self.units[place]);
                 }
-                exact::tiles(s, &self.floats[..len], tokens, self.sums);
+                (kernels.tiles)(d, self.units, count, spans.get(span, self.tokens), self.sums);
             }
-            (Kernels::Floats(kernels), Operand::F32(spans)) => {
-                let squares = &mut self.floats[..len.next_multiple_of(D::Simd::LANES)];
+            Method::Direct(kernels, spans) => {
+                (kernels.unpack)(s, &self.reader.words(panels.start, span), &mut self.units[0]);
+                for (index, tokens) in spans.get(span, self.tokens).chunks(FEW).enumerate() {
+                    let kernel =
+                        if tokens.len() == 1 { exact::direct::<_, 1> } else { exact::direct::<_, FEW> };
+                    kernel(
+                        s,
+                        &self.units[0][..count],
+                        kernels.coding.zero,
+                        tokens,
+                        &mut self.sums[index * FEW..],
+                    );
+                }
+            }
+            Method::Expanded(kernels, spans) => {
                 for (place, panel) in panels.enumerate() {
-                    (kernels.widen)(s, self.reader.rows(panel, span), squares, place);
+                    (kernels.unpack)(s, &self.reader.words(panel, span), &mut self.units[0]);
+                    exact::expand(s, &self.units[0][..count], kernels.coding.zero, self.floats, place);
                 }
-                exact::tiles(s, &self.floats[..len], spans.get(span, self.tokens), self.sums);
+                exact::tiles(Singles(s), &self.floats[..len], spans.get(span, self.tokens), self.sums);
             }
-            (Kernels::Floats(_), Operand::Int8(_)) => unreachable!("float weights meet float activations"),
+            Method::Widened(kernels, spans) => {
+                for (place, panel) in panels.enumerate() {
+                    let (rows, ahead) = self.reader.rows(panel, span);
+                    (kernels.widen)(
+                        s,
+                        rows,
+                        ahead,
+                        &mut self.floats[..len.next_multiple_of(D::Simd::LANES)],
+                        place,
+                    );
+                }
+                (kernels.tiles)(d, &self.floats[..len], spans.get(span, self.tokens), self.sums);
+            }
         }
     }
 }

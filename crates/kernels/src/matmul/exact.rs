@@ -1,13 +1,10 @@
 //! The f32 route: weights become the floats that decoding gives, and meet the activations as they are.
 
-use bytemuck::cast_slice;
-
 use super::activations::F32Span;
-use super::panels::{PREFETCH, Rows};
+use super::tile::{Strip, add_tile, repeat_last};
 use super::unpack::{OFFSETS, SCALES, STEPS, Unit};
-use super::{PANELS, SPAN, Strip, UNIT};
-use crate::formats::Lanes;
-use crate::simd::{F32s, MAX_LANES, Simd, U32s};
+use super::{PANELS, SPAN, UNIT, UNITS};
+use crate::simd::{F32s, Fma, Simd, U32s};
 
 /// Calls `each` with the position and the value of every weight of a unit.
 #[inline(always)]
@@ -30,23 +27,39 @@ fn each_weight<S: Simd>(s: S, unit: &Unit<S>, zero: f32, mut each: impl FnMut(us
     }
 }
 
-/// Adds one token's product with some units to `sum`.
+/// Adds the products of some units and the first `T` tokens to their sums.
 #[inline(never)]
-pub(super) fn direct<S: Simd>(s: S, units: &[Unit<S>], zero: u32, token: &F32Span, sum: &mut S::Floats) {
+pub(super) fn direct<S: Simd, const T: usize>(
+    s: S,
+    units: &[Unit<S>],
+    zero: u32,
+    tokens: &[F32Span],
+    sums: &mut [Strip<S>],
+) {
     s.enter(
         #[inline(always)]
         move || {
-            let mut sums = [F32s::splat(s, 0.0); 4];
-            for (unit, values) in units.iter().zip(token.as_chunks::<UNIT>().0) {
+            let (tokens, chains) = (repeat_last::<_, T>(tokens), if T == 1 { 4 } else { 2 });
+            let mut partial = [[F32s::splat(s, 0.0); 4]; T];
+            for (index, unit) in units.iter().enumerate().take(UNITS) {
                 each_weight(
                     s,
                     unit,
                     zero as f32,
                     #[inline(always)]
-                    |k, weight| sums[k % 4] = weight.fast_mul_add(values[k], sums[k % 4]),
+                    |k, weight| {
+                        for t in 0..T {
+                            let value = tokens[t].as_chunks::<UNIT>().0[index][k];
+                            partial[t][k % chains] = weight.fast_mul_add(value, partial[t][k % chains]);
+                        }
+                    },
                 );
             }
-            ((sums[0] + sums[1]) + (sums[2] + sums[3])).add_to(sum);
+            let mut tile = [[F32s::splat(s, 0.0)]; T];
+            for t in 0..T {
+                tile[t][0] = (partial[t][0] + partial[t][1]) + (partial[t][2] + partial[t][3]);
+            }
+            add_tile(&tile, sums, 0);
         },
     );
 }
@@ -70,108 +83,63 @@ pub(super) fn expand<S: Simd>(s: S, units: &[Unit<S>], zero: u32, weights: &mut 
     );
 }
 
-/// [`expand`] for a float format. `weights` has a whole number of squares.
-pub(super) fn widen<S: Simd, T: Lanes>(s: S, rows: Rows, weights: &mut [Strip<S>], panel: usize) {
-    s.enter(
-        #[inline(always)]
-        move || {
-            for (index, weights) in weights.chunks_exact_mut(S::LANES).enumerate() {
-                let bytes = &rows.bytes[index * S::LANES * size_of::<T>()..];
-                let mut square = [F32s::splat(s, 0.0).1; MAX_LANES];
-                for row in 0..S::LANES {
-                    square[row] = T::load(s, &bytes[row * rows.stride..]).1;
-                }
-                s.transpose(&mut square);
-                for column in 0..S::LANES {
-                    weights[column][panel % PANELS] = square[column];
-                }
-            }
-        },
-    );
-}
-
-/// Adds every token's product with `weights` to `sums`.
+/// Adds every token's product with `weights` to its sums.
 #[inline(never)]
-pub(super) fn tiles<S: Simd>(s: S, weights: &[Strip<S>], mut tokens: &[F32Span], mut sums: &mut [Strip<S>]) {
-    s.enter(
+pub(super) fn tiles<F: Fma>(
+    f: F,
+    weights: &[Strip<F::Simd>],
+    tokens: &[F32Span],
+    sums: &mut [Strip<F::Simd>],
+) {
+    f.enter(
         #[inline(always)]
         move || {
-            while !tokens.is_empty() {
-                let done = match tokens.len() {
-                    1 => tile::<S, 1>(s, weights, tokens, sums),
-                    2 | 3 => tile::<S, 2>(s, weights, tokens, sums),
-                    4 | 5 | 8 => tile::<S, 4>(s, weights, tokens, sums),
-                    _ => tile::<S, 6>(s, weights, tokens, sums),
-                };
-                (tokens, sums) = (&tokens[done..], &mut sums[done..]);
+            if const { F::Simd::REGISTERS >= 32 } {
+                tiles_of::<F, 4>(f, weights, tokens, sums);
+            } else {
+                tiles_of::<F, 2>(f, weights, tokens, sums);
             }
         },
     );
 }
 
 #[inline(always)]
-fn tile<S: Simd, const T: usize>(
-    s: S,
-    weights: &[Strip<S>],
-    tokens: &[F32Span],
-    sums: &mut [Strip<S>],
-) -> usize {
-    let (tokens, sums) = (&tokens[..T], &mut sums[..T]);
-    let panels = if S::REGISTERS > T * PANELS + PANELS { PANELS } else { PANELS / 2 };
-    for first in (0..PANELS).step_by(panels) {
-        let mut tile = [[F32s::splat(s, 0.0); PANELS]; T];
-        for k in 0..weights.len().min(SPAN) {
-            for t in 0..T {
-                for r in 0..panels {
-                    tile[t][r] =
-                        F32s(s, weights[k][(first + r) % PANELS]).fast_mul_add(tokens[t][k], tile[t][r]);
-                }
-            }
-        }
-        for t in 0..T {
-            for r in 0..panels {
-                tile[t][r].add_to(&mut sums[t][first + r]);
-            }
-        }
+fn tiles_of<F: Fma, const R: usize>(
+    f: F,
+    weights: &[Strip<F::Simd>],
+    mut tokens: &[F32Span],
+    mut sums: &mut [Strip<F::Simd>],
+) {
+    while !tokens.is_empty() {
+        let done = match tokens.len() {
+            1 | 2 => tile::<F, R, 2>(f, weights, tokens, sums),
+            3 | 4 | 7 | 8 => tile::<F, R, 4>(f, weights, tokens, sums),
+            _ => tile::<F, R, 6>(f, weights, tokens, sums),
+        };
+        (tokens, sums) = (&tokens[done..], &mut sums[done..]);
     }
-    T
 }
 
-/// The product of one row of floats and one token, whose spans start `stride` values apart.
-pub(super) fn along<S: Simd, T: Lanes>(s: S, row: &[u8], token: &[f32], stride: usize) -> f32 {
-    s.enter(
-        #[inline(always)]
-        move || {
-            let mut total = F32s::splat(s, 0.0);
-            for (index, weights) in row.chunks(SPAN * size_of::<T>()).enumerate() {
-                let values = &token[index * stride..][..weights.len() / size_of::<T>()];
-                let mut weights = weights.chunks_exact(4 * S::LANES * size_of::<T>());
-                let mut values = values.chunks_exact(4 * S::LANES);
-                let mut sums = [F32s::splat(s, 0.0); 4];
-                for (weights, values) in (&mut weights).zip(&mut values) {
-                    for line in 0..weights.len().div_ceil(64) {
-                        s.prefetch(weights.as_ptr().wrapping_add(PREFETCH + 64 * line));
-                    }
-                    four_products::<S, T>(s, weights, values, &mut sums);
-                }
-                let (weights, values) = (weights.remainder(), values.remainder());
-                if !values.is_empty() {
-                    let (mut last_weights, mut last_values) = ([0; 16 * MAX_LANES], [0.0; 4 * MAX_LANES]);
-                    last_weights[..weights.len()].copy_from_slice(weights);
-                    last_values[..values.len()].copy_from_slice(values);
-                    four_products::<S, T>(s, &last_weights, &last_values, &mut sums);
-                }
-                total += (sums[0] + sums[1]) + (sums[2] + sums[3]);
-            }
-            total.sum()
-        },
-    )
-}
-
+/// Returns how many tokens it has done.
 #[inline(always)]
-fn four_products<S: Simd, T: Lanes>(s: S, weights: &[u8], values: &[f32], sums: &mut [F32s<S>; 4]) {
-    for (part, sum) in sums.iter_mut().enumerate() {
-        let values = F32s::load(s, cast_slice(&values[part * S::LANES..]));
-        *sum = T::load(s, &weights[part * S::LANES * size_of::<T>()..]).fast_mul_add(values, *sum);
+fn tile<F: Fma, const R: usize, const T: usize>(
+    f: F,
+    weights: &[Strip<F::Simd>],
+    tokens: &[F32Span],
+    sums: &mut [Strip<F::Simd>],
+) -> usize {
+    let some = repeat_last::<_, T>(tokens);
+    for part in 0..PANELS / R {
+        let mut tile = [[F32s::splat(f.simd(), 0.0); R]; T];
+        for (k, weights) in weights.iter().enumerate().take(SPAN) {
+            for t in 0..T {
+                let value = F32s::splat(f.simd(), some[t][k]).1;
+                for r in 0..R {
+                    tile[t][r].1 = f.fma(weights[part * R + r], value, tile[t][r].1);
+                }
+            }
+        }
+        add_tile(&tile, sums, part * R);
     }
+    T.min(tokens.len())
 }

@@ -1,43 +1,42 @@
 //! The int8 route: integer products within a unit, and floats from there on.
 
+use std::hint::black_box;
+
 use super::activations::{FIELDS, Int8Span, NEGATED_SUMS, SCALE, TOTALS, WHOLE};
+use super::panels::Words;
+use super::tile::{Strip, add_tile, repeat_last};
 use super::unpack::{Coding, OFFSETS, SCALES, STEPS, Unit, Unpack};
-use super::{Strip, UNITS};
+use super::{PANELS, UNITS};
 use crate::layout::each_byte;
 use crate::simd::{Dot, F32s, Ints, Simd, U32s};
 
-/// A tile is two panels by this many tokens: eight sums, which hide the latency of a product.
-pub(super) const TOKENS: usize = 4;
-
-/// Adds one token's product with a span to `sum`, straight from the span's words.
-pub(super) fn fused<D: Dot, U: Unpack>(
+/// Adds the products of a span and the first `T` tokens to their sums, straight from the span's words.
+pub(super) fn fused<D: Dot, U: Unpack, const T: usize>(
     d: D,
-    words: &[Ints<D>],
-    count: usize,
-    token: &Int8Span,
-    sum: &mut <D::Simd as Simd>::Floats,
+    span: &Words<D::Simd>,
+    tokens: &[Int8Span],
+    sums: &mut [Strip<D::Simd>],
 ) {
     d.enter(
         #[inline(always)]
         move || {
-            let mut sums = [[F32s::splat(d.simd(), 0.0)]];
+            let shift = zero_shift::<D, U>(d);
+            let (tokens, mut tile) = (repeat_last(tokens), [[F32s::splat(d.simd(), 0.0)]; T]);
             U::each_unit(
                 d.simd(),
-                words,
-                count,
+                span,
                 #[inline(always)]
-                |index, unit| accumulate::<D, U, 1, 1>(d, [unit], [token], index, &mut sums),
+                |index, unit| accumulate::<D, U, 1, T>(d, shift, [unit], tokens, index, &mut tile),
             );
-            sums[0][0].add_to(sum);
+            add_tile(&tile, sums, 0);
         },
     );
 }
 
-/// Adds every token's product with the first `count` units of an even number of panels to `sums`, which has
-/// room for a whole number of tiles.
+/// Adds every token's product with the first `count` units of some panels to its sums.
 pub(super) fn tiles<D: Dot, U: Unpack>(
     d: D,
-    panels: &[[Unit<D::Simd>; UNITS]],
+    panels: &[[Unit<D::Simd>; UNITS]; PANELS],
     count: usize,
     tokens: &[Int8Span],
     sums: &mut [Strip<D::Simd>],
@@ -45,36 +44,49 @@ pub(super) fn tiles<D: Dot, U: Unpack>(
     d.enter(
         #[inline(always)]
         move || {
-            for (some, sums) in tokens.chunks(TOKENS).zip(sums.as_chunks_mut::<TOKENS>().0) {
-                let mut tokens = [&some[0]; TOKENS];
-                for (token, span) in tokens.iter_mut().zip(some) {
-                    *token = span;
-                }
-                for (pair, [upper, lower]) in panels.as_chunks().0.iter().enumerate() {
-                    let mut tile = [[F32s::splat(d.simd(), 0.0); 2]; TOKENS];
-                    for index in 0..count.min(UNITS) {
-                        accumulate::<D, U, 2, TOKENS>(
-                            d,
-                            [&upper[index], &lower[index]],
-                            tokens,
-                            index,
-                            &mut tile,
-                        );
-                    }
-                    for (tile, sums) in tile.iter().zip(&mut *sums) {
-                        tile[0].add_to(&mut sums[2 * pair]);
-                        tile[1].add_to(&mut sums[2 * pair + 1]);
-                    }
-                }
+            // Eight sums just hide the latency of a product, and twelve leave room to spare.
+            if const { D::Simd::REGISTERS >= 32 && U::CODING.groups == 1 && !D::NARROW } {
+                tiles_of::<D, U, 4, 3>(d, panels, count, tokens, sums);
+            } else {
+                tiles_of::<D, U, 2, 4>(d, panels, count, tokens, sums);
             }
         },
     );
+}
+
+#[inline(always)]
+fn tiles_of<D: Dot, U: Unpack, const R: usize, const T: usize>(
+    d: D,
+    panels: &[[Unit<D::Simd>; UNITS]; PANELS],
+    count: usize,
+    tokens: &[Int8Span],
+    sums: &mut [Strip<D::Simd>],
+) {
+    let shift = zero_shift::<D, U>(d);
+    for first in (0..tokens.len()).step_by(T) {
+        let tokens = repeat_last(&tokens[first..]);
+        for (index, panels) in panels.as_chunks::<R>().0.iter().enumerate() {
+            let mut tile = [[F32s::splat(d.simd(), 0.0); R]; T];
+            for unit in 0..count.min(UNITS) {
+                accumulate::<D, U, R, T>(
+                    d,
+                    shift,
+                    panels.each_ref().map(|units| &units[unit]),
+                    tokens,
+                    unit,
+                    &mut tile,
+                );
+            }
+            add_tile(&tile, &mut sums[first..], index * R);
+        }
+    }
 }
 
 /// Adds the products of unit `index` of `R` panels and `T` tokens to `sums`.
 #[inline(always)]
 fn accumulate<D: Dot, U: Unpack, const R: usize, const T: usize>(
     d: D,
+    shift: U32s<D::Simd>,
     units: [&Unit<D::Simd>; R],
     tokens: [&Int8Span; T],
     index: usize,
@@ -83,7 +95,7 @@ fn accumulate<D: Dot, U: Unpack, const R: usize, const T: usize>(
     let (s, mut scaled) = (d.simd(), *sums);
     for group in 0..U::CODING.groups {
         let part = if U::CODING.groups == 1 { WHOLE } else { group };
-        let products = products::<D, U, R, T>(d, units, tokens, index, group, part);
+        let products = products::<D, U, R, T>(d, shift, units, tokens, index, group, part);
         for t in 0..T {
             for r in 0..R {
                 let (product, scale) =
@@ -108,6 +120,7 @@ fn accumulate<D: Dot, U: Unpack, const R: usize, const T: usize>(
 #[inline(always)]
 fn products<D: Dot, U: Unpack, const R: usize, const T: usize>(
     d: D,
+    shift: U32s<D::Simd>,
     units: [&Unit<D::Simd>; R],
     tokens: [&Int8Span; T],
     index: usize,
@@ -119,7 +132,9 @@ fn products<D: Dot, U: Unpack, const R: usize, const T: usize>(
     let mut wide = [[d.splat(0); R]; T];
     let mut pairs = wide;
     for t in 0..T {
-        wide[t] = [d.splat(tokens[t].negated_sums[part][index]) * zero; R];
+        if zero > 0 {
+            wide[t] = [d.splat(tokens[t].negated_sums[part][index]) << shift; R];
+        }
     }
     // A pair of products is below 2^bits · 2 · 127, so this many fit an `i16`.
     let run = if narrow { steps.min(128 >> U::CODING.bits) } else { steps };
@@ -148,6 +163,14 @@ fn products<D: Dot, U: Unpack, const R: usize, const T: usize>(
         }
     }
     wide
+}
+
+/// The shift that multiplies by the code for zero. If the optimizer knew it, it would shift before it
+/// broadcasts, which takes an instruction more.
+#[inline(always)]
+fn zero_shift<D: Dot, U: Unpack>(d: D) -> U32s<D::Simd> {
+    let (_, zero) = bias::<D>(U::CODING);
+    if zero > 0 { black_box(d.splat(zero.ilog2())) } else { d.splat(0) }
 }
 
 /// The bits to flip in four codes so that this set reads them rightly, and the code for zero after that.

@@ -1,44 +1,78 @@
 //! The few kernels that are compiled for each format. All else is shared between formats.
+#![allow(clippy::type_complexity)]
 
 use std::marker::PhantomData;
 
-use super::activations::Int8Span;
-use super::panels::Rows;
+use super::activations::{F32Span, Int8Span};
+use super::panels::{Ahead, Rows, Words};
+use super::tile::{FEW, Strip};
 use super::unpack::{Blocks, Coding, Unit, Unpack, unpack};
-use super::{Strip, UNITS, exact, int8};
+use super::{PANELS, UNITS, exact, floats, int8};
 use crate::formats::Lanes;
 use crate::layout::Layout;
-use crate::simd::{Dot, Ints, Simd};
+use crate::simd::{Dot, Fma, Singles};
 
 pub(crate) enum Kernels<D: Dot> {
     Blocks(BlockKernels<D>),
-    Floats(FloatKernels<D::Simd>),
+    Floats(FloatKernels<D>),
 }
 
-#[allow(clippy::type_complexity)]
 pub(crate) struct BlockKernels<D: Dot> {
     pub(super) coding: Coding,
-    pub(super) unpack: fn(D::Simd, &[Ints<D>], &mut [Unit<D::Simd>]),
-    pub(super) fused: Option<fn(D, &[Ints<D>], usize, &Int8Span, &mut <D::Simd as Simd>::Floats)>,
-    pub(super) tiles: fn(D, &[[Unit<D::Simd>; UNITS]], usize, &[Int8Span], &mut [Strip<D::Simd>]),
+    pub(super) unpack: fn(D::Simd, &Words<D::Simd>, &mut [Unit<D::Simd>; UNITS]),
+    /// For one token, and for a few.
+    pub(super) fused: Option<[fn(D, &Words<D::Simd>, &[Int8Span], &mut [Strip<D::Simd>]); 2]>,
+    pub(super) tiles: fn(D, &[[Unit<D::Simd>; UNITS]; PANELS], usize, &[Int8Span], &mut [Strip<D::Simd>]),
 }
 
-pub(crate) struct FloatKernels<S: Simd> {
-    pub(super) widen: fn(S, Rows, &mut [Strip<S>], usize),
-    pub(super) along: fn(S, &[u8], &[f32], usize) -> f32,
+pub(crate) struct FloatKernels<D: Dot> {
+    pub(super) widen: fn(D::Simd, Rows, Ahead, &mut [Strip<D::Simd>], usize),
+    pub(super) one_by_one: fn(D, &[u8], &[f32], usize) -> f32,
+    pub(super) few_by_few: fn(D, [&[u8]; FEW], [&[f32]; FEW], usize) -> [[f32; FEW]; FEW],
+    pub(super) tiles: fn(D, &[Strip<D::Simd>], &[F32Span], &mut [Strip<D::Simd>]),
+}
+
+/// The kernels for weights of a type, given a function from a [`Dot`] to an [`Fma`].
+macro_rules! float_kernels {
+    ($weight:ty, $fma:expr) => {
+        Self::Floats(FloatKernels {
+            widen: floats::widen::<D::Simd, $weight>,
+            one_by_one: |d, row, token, stride| floats::one_by_one::<_, $weight>($fma(d), row, token, stride),
+            few_by_few: |d, rows, tokens, stride| {
+                floats::few_by_few::<_, $weight>($fma(d), rows, tokens, stride)
+            },
+            tiles: |d, weights, tokens, sums| exact::tiles($fma(d), weights, tokens, sums),
+        })
+    };
 }
 
 impl<D: Dot> Kernels<D> {
     pub fn of_blocks<B: Layout<N, G>, const N: usize, const G: usize>(_: PhantomData<B>) -> Self {
+        Self::of_units::<Blocks<B, N, G>>()
+    }
+
+    fn of_units<U: Unpack>() -> Self {
         Self::Blocks(BlockKernels {
-            coding: Blocks::<B, N, G>::CODING,
-            unpack: unpack::<D::Simd, Blocks<B, N, G>>,
-            fused: if D::FUSES_UNPACKING { Some(int8::fused::<D, Blocks<B, N, G>>) } else { None },
-            tiles: int8::tiles::<D, Blocks<B, N, G>>,
+            coding: U::CODING,
+            unpack: unpack::<D::Simd, U>,
+            fused: if D::FUSES_UNPACKING {
+                Some([int8::fused::<D, U, 1>, int8::fused::<D, U, FEW>])
+            } else {
+                None
+            },
+            tiles: int8::tiles::<D, U>,
         })
     }
 
-    pub fn of_floats<T: Lanes>(_: PhantomData<T>) -> Self {
-        Self::Floats(FloatKernels { widen: exact::widen::<D::Simd, T>, along: exact::along::<D::Simd, T> })
+    pub fn of_floats<W: Lanes>(_: PhantomData<W>) -> Self {
+        float_kernels!(W, |d: D| Singles(d.simd()))
+    }
+
+    /// For weights and activations that hold two `bf16` in the place of each `f32`.
+    pub(super) fn of_pairs() -> Self {
+        fn pairs<D: Dot>(d: D) -> impl Fma<Simd = D::Simd> {
+            d.bf16_pairs().expect("activations are paired only for a CPU that multiplies pairs")
+        }
+        float_kernels!(f32, pairs)
     }
 }

@@ -3,10 +3,10 @@
 
 use std::fmt;
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::cast_slice;
 
 use super::SPAN;
-use super::panels::Reader;
+use super::panels::{Reader, Words};
 use crate::context::{Buffer, SharedOutput};
 use crate::simd::{Dot, DotKernel, Simd};
 use crate::view::count;
@@ -68,6 +68,16 @@ impl<'a> Matrix<'a> {
         match &self.storage {
             Storage::Borrowed(bytes) => bytes,
             Storage::Owned(buffer, len) => &buffer.bytes()[..*len],
+        }
+    }
+
+    /// BF16 weights as half as many words, each of which holds a pair.
+    pub(super) fn paired(&self) -> Matrix<'_> {
+        Matrix {
+            format: Format::F32,
+            columns: self.columns / 2,
+            storage: Storage::Borrowed(self.bytes()),
+            ..*self
         }
     }
 
@@ -163,15 +173,23 @@ impl DotKernel for Interleave<'_> {
             weights.rows / D::Simd::LANES,
             (64 << 10) / panel_bytes,
             &|panels, mut scratch| {
-                let mut reader = Reader::new(d.simd(), weights, panels.clone(), 1, &mut scratch);
+                let mut reader = Reader::new(d.simd(), weights, panels.start, 1, &mut scratch);
                 for panel in panels {
                     // SAFETY: each panel has its own bytes, and is given to one thread.
                     let mut rest = unsafe { out.part(panel * panel_bytes, panel_bytes) };
-                    for span in 0..weights.columns.div_ceil(SPAN) {
-                        let words: &[u8] = cast_slice(reader.words(panel, span));
-                        cast_slice_mut(&mut rest[..words.len()]).copy_from_slice(words);
-                        rest = &mut rest[words.len()..];
-                    }
+                    d.simd().enter(
+                        #[inline(always)]
+                        || {
+                            for span in 0..weights.columns.div_ceil(SPAN) {
+                                let Words { words, ahead, .. } = reader.words(panel, span);
+                                ahead.fetch(d.simd(), 0, size_of_val(words));
+                                let to = rest
+                                    .split_off_mut(..size_of_val(words))
+                                    .expect("a panel holds its spans");
+                                to.copy_from_slice(cast_slice(words));
+                            }
+                        },
+                    );
                 }
             },
         );

@@ -12,6 +12,7 @@ mod dense;
 mod dot;
 mod driver;
 mod exact;
+mod floats;
 mod indexed;
 mod int8;
 mod kernels;
@@ -19,6 +20,7 @@ mod matrix;
 mod panels;
 mod route;
 mod schedule;
+mod tile;
 mod unpack;
 
 pub use activations::Int8Activations;
@@ -30,7 +32,6 @@ pub use route::Route;
 use schedule::{Input, Product, Schedule};
 
 use crate::context::Buffer;
-use crate::simd::Simd;
 use crate::{Context, Error, View};
 
 const SPAN: usize = 256;
@@ -38,9 +39,6 @@ const UNIT: usize = 32;
 const UNITS: usize = SPAN / UNIT;
 /// How many panels meet the activations together.
 const PANELS: usize = 4;
-
-/// A float for each row of [`PANELS`] panels.
-type Strip<S> = [<S as Simd>::Floats; PANELS];
 
 /// Working memory that all threads see.
 #[derive(Default)]

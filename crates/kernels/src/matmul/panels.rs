@@ -1,17 +1,38 @@
 //! Fetches a span of a panel, with each row's words in its own lane.
 
-use std::ops::Range;
-
 use bytemuck::cast_slice;
 
-use super::{Matrix, SPAN};
+use super::{Matrix, SPAN, UNIT, UNITS};
 use crate::context::carve;
 use crate::simd::{MAX_LANES, Simd};
 
 /// No format takes more for a span than `f32`.
 const MAX_SPAN_BYTES: usize = 4 * SPAN;
 /// How far ahead of their use weights are fetched, in bytes.
-pub(super) const PREFETCH: usize = 8 << 10;
+pub(super) const PREFETCH: usize = 10 << 10;
+
+/// Bytes that are needed later, for a kernel to fetch little by little as it works. A CPU drops most of a
+/// burst of such requests.
+#[derive(Clone, Copy)]
+pub(super) struct Ahead(pub *const u8);
+
+impl Ahead {
+    /// Fetches piece number `index`, of `len` bytes.
+    #[inline(always)]
+    pub fn fetch<S: Simd>(self, s: S, index: usize, len: usize) {
+        for line in 0..len.div_ceil(64) {
+            s.prefetch(self.0.wrapping_add(index * len + 64 * line));
+        }
+    }
+}
+
+/// A span of a panel, with each row's words in its own lane.
+pub(super) struct Words<'a, S: Simd> {
+    pub words: &'a [S::Ints],
+    /// How many units the span has; the last of a row may have fewer than eight.
+    pub units: usize,
+    pub ahead: Ahead,
+}
 
 /// The start of a piece for each lane, `stride` bytes apart.
 #[derive(Clone, Copy)]
@@ -25,6 +46,7 @@ impl<'a> Rows<'a> {
 
     /// Makes `len` bytes, rounded up to a cache line, readable in every lane. What lies beyond the end is
     /// arbitrary.
+    #[inline(always)]
     pub fn padded(self, lanes: usize, len: usize, spare: &'a mut [u8]) -> Self {
         let stride = len.next_multiple_of(64);
         if (lanes - 1) * self.stride + stride <= self.bytes.len() {
@@ -38,29 +60,29 @@ impl<'a> Rows<'a> {
     }
 
     /// Fills `words` with those of each piece in its lane.
-    #[inline(never)]
-    pub fn interleave<S: Simd>(self, s: S, words: &mut [[S::Ints; 8]]) {
-        s.enter(
-            #[inline(always)]
-            move || {
-                for (index, words) in words.iter_mut().enumerate() {
-                    *words = s.columns(&self.bytes[32 * index..], self.stride);
-                }
-            },
-        );
+    #[inline(always)]
+    pub fn interleave<S: Simd>(self, s: S, ahead: Ahead, words: &mut [[S::Ints; 8]]) {
+        for (index, words) in words.iter_mut().enumerate() {
+            // Every other line, which leaves the kernel as much to fetch.
+            for line in 0..S::LANES / 4 {
+                ahead.fetch(s, 2 * (index * S::LANES / 4 + line), 64);
+            }
+            *words = s.columns(&self.bytes[32 * index..], self.stride);
+        }
     }
 }
 
-/// Reads some of a matrix's panels, a few at a time, and each few span by span.
+/// Reads a matrix's panels from some first one on, a few at a time, and each few span by span.
 pub(super) struct Reader<'a, S: Simd> {
     s: S,
     bytes: &'a [u8],
     row_bytes: usize,
     span_bytes: usize,
+    units: usize,
     panel_bytes: usize,
     interleaved_panels: usize,
     /// Memory is fastest as one stream, so it is fetched from front to back, whatever the order of use.
-    unfetched: Range<usize>,
+    unfetched: Ahead,
     spare: &'a mut [u8],
     words: &'a mut [[S::Ints; 8]],
 }
@@ -69,7 +91,7 @@ impl<'a, S: Simd> Reader<'a, S> {
     pub fn new<'b: 'a>(
         s: S,
         weights: &'a Matrix,
-        panels: Range<usize>,
+        first: usize,
         at_a_time: usize,
         scratch: &mut &'b mut [u8],
     ) -> Self {
@@ -80,31 +102,32 @@ impl<'a, S: Simd> Reader<'a, S> {
             bytes,
             row_bytes: weights.row_bytes,
             span_bytes: weights.span_bytes(),
+            units: weights.columns / UNIT,
             panel_bytes,
             interleaved_panels: if interleaved { weights.rows / S::LANES } else { 0 },
-            unfetched: panels.start * panel_bytes..bytes.len().min(panels.end * panel_bytes),
+            unfetched: Ahead(bytes[first * panel_bytes..].as_ptr()),
             spare: carve(scratch, Rows::SPARE_BYTES),
             words: carve(scratch, MAX_SPAN_BYTES / 32),
         };
-        reader.prefetch((at_a_time - usize::from(interleaved)) * panel_bytes + PREFETCH);
+        let lead = (at_a_time - usize::from(interleaved)) * panel_bytes + PREFETCH;
+        reader.advance(lead).fetch(s, 0, PREFETCH);
         reader
     }
 
-    fn prefetch(&mut self, len: usize) {
-        let Range { start, end } = self.unfetched;
-        self.unfetched.start = end.min(start + len);
-        for offset in (start.next_multiple_of(64)..self.unfetched.start).step_by(64) {
-            self.s.prefetch(self.bytes.as_ptr().wrapping_add(offset));
-        }
+    #[inline(always)]
+    fn advance(&mut self, len: usize) -> Ahead {
+        let ahead = self.unfetched;
+        self.unfetched = Ahead(ahead.0.wrapping_add(len));
+        ahead
     }
 
-    /// Counts a span as read, and gives the bytes that it has in each row.
-    fn advance(&mut self, span: usize) -> usize {
-        let len = self.span_bytes.min(self.row_bytes - span * self.span_bytes);
-        self.prefetch(S::LANES * len.next_multiple_of(4));
-        len
+    /// How many bytes a span has in each row.
+    #[inline(always)]
+    fn len(&self, span: usize) -> usize {
+        self.span_bytes.min(self.row_bytes - span * self.span_bytes)
     }
 
+    #[inline(always)]
     fn start(&self, panel: usize, span: usize) -> Rows<'a> {
         Rows {
             bytes: &self.bytes[panel * self.panel_bytes + span * self.span_bytes..],
@@ -113,19 +136,24 @@ impl<'a, S: Simd> Reader<'a, S> {
     }
 
     /// A span of a panel that is not stored interleaved.
-    pub fn rows(&mut self, panel: usize, span: usize) -> Rows<'_> {
-        let len = self.advance(span);
-        self.start(panel, span).padded(S::LANES, len, self.spare)
+    #[inline(always)]
+    pub fn rows(&mut self, panel: usize, span: usize) -> (Rows<'_>, Ahead) {
+        let len = self.len(span);
+        let ahead = self.advance(S::LANES * len);
+        (self.start(panel, span).padded(S::LANES, len, self.spare), ahead)
     }
 
-    pub fn words(&mut self, panel: usize, span: usize) -> &[S::Ints] {
-        let len = self.advance(span);
+    #[inline(always)]
+    pub fn words(&mut self, panel: usize, span: usize) -> Words<'_, S> {
+        let (len, units) = (self.len(span), UNITS.min(self.units - span * UNITS));
         if panel < self.interleaved_panels {
             let start = panel * self.panel_bytes + span * S::LANES * self.span_bytes.next_multiple_of(4);
-            return cast_slice(&self.bytes[start..][..S::LANES * len.next_multiple_of(4)]);
+            let len = S::LANES * len.next_multiple_of(4);
+            return Words { words: cast_slice(&self.bytes[start..][..len]), units, ahead: self.advance(len) };
         }
+        let ahead = self.advance(S::LANES * len);
         let rows = self.start(panel, span).padded(S::LANES, len, self.spare);
-        rows.interleave(self.s, &mut self.words[..len.div_ceil(32)]);
-        &self.words.as_flattened()[..len.div_ceil(4)]
+        rows.interleave(self.s, ahead, &mut self.words[..len.div_ceil(32)]);
+        Words { words: &self.words.as_flattened()[..len.div_ceil(4)], units, ahead }
     }
 }

@@ -8,7 +8,7 @@ use super::activations::{F32Span, Int8Span, Spans};
 use super::driver::{Batch, Operand, Tasks};
 use super::{Int8Activations, Matrix, Route, SPAN};
 use crate::context::{Buffer, Pool, SharedOutput};
-use crate::{Error, Isa};
+use crate::{Error, Format, Isa};
 
 /// The most tokens for which a span of weights is unpacked once.
 pub(super) const BATCH: usize = 256;
@@ -109,6 +109,18 @@ impl Product<'_> {
                 Operand::Int8(Spans::<Int8Span>::stage(pool, buffer, shape, |token, spans| {
                     spans.quantize(isa, &values[row(token) * columns..][..columns]);
                 })?)
+            }
+            (Input::Floats(values, Route::Int8), false)
+                if format == Format::BF16 && columns % 2 == 0 && isa.has_bf16_pairs() =>
+            {
+                Operand::Pairs(Spans::<F32Span>::stage(
+                    pool,
+                    buffer,
+                    [slab.len(), columns / 2],
+                    |token, spans| {
+                        spans.pair(isa, &values[row(token) * columns..][..columns]);
+                    },
+                )?)
             }
             (Input::Floats(values, _), _) => {
                 Operand::F32(Spans::<F32Span>::stage(pool, buffer, shape, |token, spans| {

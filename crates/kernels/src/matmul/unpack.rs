@@ -2,6 +2,7 @@
 
 use std::marker::PhantomData;
 
+use super::panels::Words;
 use super::{SPAN, UNIT, UNITS};
 use crate::layout::{Fields, Layout, Scales, unpack_four, unroll};
 use crate::simd::{F32s, Simd, U32s};
@@ -28,22 +29,21 @@ pub(super) struct Coding {
 pub(super) trait Unpack {
     const CODING: Coding;
 
-    /// Calls `each` with the index and the contents of a span's first `count` units.
-    fn each_unit<S: Simd>(s: S, words: &[S::Ints], count: usize, each: impl FnMut(usize, &Unit<S>));
+    /// Calls `each` with the index and the contents of each unit of a span.
+    fn each_unit<S: Simd>(s: S, span: &Words<S>, each: impl FnMut(usize, &Unit<S>));
 }
 
-/// Fills `units` from the words of a span.
-pub(super) fn unpack<S: Simd, U: Unpack>(s: S, words: &[S::Ints], units: &mut [Unit<S>]) {
+/// Stores the units of a span.
+pub(super) fn unpack<S: Simd, U: Unpack>(s: S, span: &Words<S>, units: &mut [Unit<S>; UNITS]) {
     s.enter(
         #[inline(always)]
         move || {
             U::each_unit(
                 s,
-                words,
-                units.len(),
+                span,
                 #[inline(always)]
                 |index, unit| units[index] = *unit,
-            );
+            )
         },
     );
 }
@@ -96,13 +96,14 @@ impl<B: Layout<N, G>, const N: usize, const G: usize> Unpack for Blocks<B, N, G>
     };
 
     #[inline(always)]
-    fn each_unit<S: Simd>(s: S, words: &[S::Ints], count: usize, mut each: impl FnMut(usize, &Unit<S>)) {
+    fn each_unit<S: Simd>(s: S, span: &Words<S>, mut each: impl FnMut(usize, &Unit<S>)) {
+        let Words { words, units, ahead } = *span;
         for period in 0..UNITS / (Self::PERIOD * Self::UNITS_IN_BLOCK) {
             let mut stored = Scales::of(U32s::splat(s, 0));
             unroll!(unit < Self::PERIOD * Self::UNITS_IN_BLOCK, {
                 let index = period * Self::PERIOD * Self::UNITS_IN_BLOCK + unit;
                 let (start, first) = (unit / Self::UNITS_IN_BLOCK * size_of::<B>(), unit * UNIT % (N * G));
-                if first == 0 && index >= count {
+                if first == 0 && index >= units {
                     return;
                 }
                 let words = &words[period * Self::PERIOD * size_of::<B>() / 4..];
@@ -110,6 +111,7 @@ impl<B: Layout<N, G>, const N: usize, const G: usize> Unpack for Blocks<B, N, G>
                 if first == 0 {
                     stored = B::unpack_scales(block);
                 }
+                ahead.fetch(s, index, S::LANES * size_of::<B>() / Self::UNITS_IN_BLOCK);
                 each(index, &Self::unit(block, &stored, first));
             });
         }

@@ -65,6 +65,7 @@ impl Simd for Avx2 {
         min(a: __m256, b: __m256) -> __m256 = _mm256_min_ps(a, b);
         max(a: __m256, b: __m256) -> __m256 = _mm256_max_ps(a, b);
         round(a: __m256) -> __m256 = _mm256_round_ps::<_MM_FROUND_NO_EXC>(a);
+        sum(a: __m256) -> f32 = sum(a);
         less(a: __m256, b: __m256) -> __m256 = _mm256_cmp_ps::<_CMP_LT_OQ>(a, b);
         equal(a: __m256, b: __m256) -> __m256 = _mm256_cmp_ps::<_CMP_EQ_OQ>(a, b);
         both(a: __m256, b: __m256) -> __m256 = _mm256_and_ps(a, b);
@@ -118,6 +119,14 @@ impl Simd for Avx2 {
     fn stream(self, a: __m256, to: &mut [Quad], _: &StreamFence) {
         stream_quads::<2>(cast(a), to);
     }
+}
+
+#[inline]
+#[target_feature(enable = "avx")]
+pub(super) fn sum(a: __m256) -> f32 {
+    let four = _mm_add_ps(_mm256_castps256_ps128(a), _mm256_extractf128_ps::<1>(a));
+    let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
+    _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)))
 }
 
 /// AVX2 without VNNI.

@@ -5,7 +5,7 @@ use std::arch::x86_64::*;
 use bytemuck::cast;
 
 use super::{
-    Dot, MAX_LANES, Quad, Simd, StreamFence, enter_with, gather, primitives, shuffle_rows, stream_quads,
+    Dot, Fma, MAX_LANES, Quad, Simd, StreamFence, enter_with, gather, primitives, shuffle_rows, stream_quads,
     transpose_quads,
 };
 
@@ -67,6 +67,7 @@ impl Simd for Avx512 {
         min(a: __m512, b: __m512) -> __m512 = _mm512_min_ps(a, b);
         max(a: __m512, b: __m512) -> __m512 = _mm512_max_ps(a, b);
         round(a: __m512) -> __m512 = _mm512_roundscale_ps::<_MM_FROUND_NO_EXC>(a);
+        sum(a: __m512) -> f32 = super::avx2::sum(_mm256_add_ps(_mm512_castps512_ps256(a), _mm512_extractf32x8_ps::<1>(a)));
         less(a: __m512, b: __m512) -> __mmask16 = _mm512_cmp_ps_mask::<_CMP_LT_OQ>(a, b);
         equal(a: __m512, b: __m512) -> __mmask16 = _mm512_cmp_ps_mask::<_CMP_EQ_OQ>(a, b);
         both(a: __mmask16, b: __mmask16) -> __mmask16 = a & b;
@@ -169,5 +170,27 @@ impl Dot for Avx512Vnni {
 
     primitives! {
         dot(sums: __m512i, codes: __m512i, bytes: __m512i) -> __m512i = _mm512_dpbusd_epi32(sums, codes, bytes);
+    }
+
+    fn bf16_pairs(self) -> Option<impl Fma<Simd = Avx512>> {
+        is_x86_feature_detected!("avx512bf16").then_some(Avx512Bf16(self.0))
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Avx512Bf16(Avx512);
+
+impl Fma for Avx512Bf16 {
+    type Simd = Avx512;
+
+    #[inline(always)]
+    fn simd(self) -> Avx512 {
+        self.0
+    }
+
+    enter_with!("avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512bf16");
+
+    primitives! {
+        fma(a: __m512, b: __m512, sums: __m512) -> __m512 = _mm512_dpbf16_ps(sums, cast(a), cast(b));
     }
 }

@@ -49,6 +49,12 @@ macro_rules! sets {
                 }
             }
 
+            pub(crate) fn has_bf16_pairs(self) -> bool {
+                match self.0 {
+                    $(#[cfg($condition)] Set::$variant(d) => d.bf16_pairs().is_some(),)*
+                }
+            }
+
             pub(super) fn detected() -> impl Iterator<Item = Self> {
                 let sets = [$(#[cfg($condition)] <$type>::detect().map(Set::$variant),)*];
                 sets.into_iter().rev().flatten().map(Self)

@@ -19,7 +19,7 @@ mod vector;
 
 use bytemuck::Pod;
 
-pub(crate) use dot::{Dot, Ints};
+pub(crate) use dot::{Dot, Fma, Ints, Singles};
 pub use isa::Isa;
 pub(crate) use isa::{DotKernel, Kernel};
 pub(crate) use vector::{F32s, Mask, U32s};
@@ -91,6 +91,9 @@ pub(crate) trait Simd: Copy + Sync + 'static {
     fn widen_f16(self, a: Self::Halves) -> Self::Floats;
     /// Rounds to the nearest `f16`, ties to even.
     fn narrow_f16(self, a: Self::Floats) -> Self::Halves;
+
+    /// Adds the upper half of the lanes to the lower, until one is left.
+    fn sum(self, a: Self::Floats) -> f32;
 
     /// Transposes the square that the first `LANES` registers form.
     fn transpose(self, rows: &mut [Self::Floats; MAX_LANES]);

@@ -48,6 +48,7 @@ impl Simd for Neon {
         min(a: Floats, b: Floats) -> Floats = vbslq_f32(vcltq_f32(a, b), a, b);
         max(a: Floats, b: Floats) -> Floats = vbslq_f32(vcgtq_f32(a, b), a, b);
         round(a: Floats) -> Floats = vrndnq_f32(a);
+        sum(a: Floats) -> f32 = vaddv_f32(vadd_f32(vget_low_f32(a), vget_high_f32(a)));
         less(a: Floats, b: Floats) -> Ints = vcltq_f32(a, b);
         equal(a: Floats, b: Floats) -> Ints = vceqq_f32(a, b);
         both(a: Ints, b: Ints) -> Ints = vandq_u32(a, b);

@@ -84,6 +84,14 @@ impl<const N: usize> Simd for Portable<N> {
     }
 
     #[inline]
+    fn sum(self, mut a: [f32; N]) -> f32 {
+        for half in (0..N.ilog2()).rev().map(|power| 1 << power) {
+            (0..half).for_each(|lane| a[lane] += a[lane + half]);
+        }
+        a[0]
+    }
+
+    #[inline]
     fn transpose(self, rows: &mut [[f32; N]; MAX_LANES]) {
         let old = *rows;
         for (column, row) in rows[..N].iter_mut().enumerate() {

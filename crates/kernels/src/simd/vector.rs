@@ -169,22 +169,8 @@ impl<S: Simd> F32s<S> {
     }
 
     #[inline(always)]
-    pub fn add_to(self, total: &mut S::Floats) {
-        *total = self.0.add(*total, self.1);
-    }
-
-    /// Adds the lanes, by halves.
-    #[inline(always)]
     pub fn sum(self) -> f32 {
-        let mut lanes: [f32; MAX_LANES] = cast(self.bits().to_array());
-        for half in [8, 4, 2, 1] {
-            if half < S::LANES {
-                for lane in 0..half {
-                    lanes[lane] += lanes[lane + half];
-                }
-            }
-        }
-        lanes[0]
+        self.0.sum(self.1)
     }
 
     /// A tie or a NaN gives `other`.
