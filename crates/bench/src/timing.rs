@@ -11,10 +11,10 @@ pub fn fastest(runs: usize, mut work: impl FnMut()) -> f64 {
     (0..runs).map(|_| seconds(&mut work)).fold(f64::INFINITY, f64::min)
 }
 
-/// The shortest of at least three runs, and of as many more as fit in some seconds.
+/// The shortest of as many runs as fit in some seconds, and at least one.
 pub fn fastest_within(budget: f64, mut work: impl FnMut()) -> f64 {
     let first = seconds(&mut work);
-    first.min(fastest(((budget / first) as usize).max(2), work))
+    first.min(fastest((budget / first) as usize, work))
 }
 
 /// The geometric mean and the lowest of some ratios.

@@ -8,7 +8,7 @@ use bytemuck::{Pod, bytes_of, cast_slice_mut, try_cast_slice_mut};
 use crate::Isa;
 use crate::formats::Lanes;
 use crate::layout::{Layout, unpack_codes, unroll};
-use crate::simd::{F32s, Kernel, Quad, STREAM_FROM, Simd, StreamFence, U32s};
+use crate::simd::{F32s, Kernel, Quad, STREAM_FROM, Simd, StreamFence, U32s, prefetch};
 
 /// How far ahead the input is fetched while streaming, in bytes.
 const PREFETCH: usize = 2048;
@@ -67,7 +67,7 @@ impl<P: Piece, K: Sink> Kernel for Pieces<'_, P, K> {
         for (bytes, out) in self.bytes.chunks_exact(P::BYTES).zip(outputs) {
             if K::STREAMS {
                 for line in 0..P::BYTES.div_ceil(64) {
-                    s.prefetch(bytes.as_ptr().wrapping_add(PREFETCH + 64 * line));
+                    prefetch(bytes.as_ptr().wrapping_add(PREFETCH + 64 * line));
                 }
             }
             P::decode(s, bytes, &self.sink, out);

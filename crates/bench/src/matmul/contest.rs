@@ -1,5 +1,6 @@
 //! Times every contender on one case, and checks that they work out the same product.
 
+use std::cell::RefCell;
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
@@ -10,6 +11,8 @@ use blockquant::{Context, Format, Matrix, Route, View};
 use super::case::{Case, Shape};
 use super::peer::{Peer, Tensors};
 use crate::timing::fastest_within;
+
+const ROUNDS: usize = 3;
 
 /// Speeds in operations a second. Those of absent peers are zero.
 pub struct Outcome {
@@ -58,38 +61,48 @@ impl<'a> Contest<'a> {
     pub fn run(&self, batch: usize, threads: usize) -> anyhow::Result<Outcome> {
         let Case { format, shape, .. } = *self.case;
         let (layers, activations) = (self.case.layers(batch), self.case.activations(batch));
-        let speed = |work: &mut dyn FnMut()| {
-            // Until then, the last contender's threads may still be spinning.
-            std::thread::sleep(Duration::from_millis(if threads > 1 { 30 } else { 0 }));
-            (layers * self.case.operations(batch)) as f64 / fastest_within(0.1, work)
-        };
-
-        let (view, mut context) =
-            (View::new(&activations, &[batch, shape.columns])?, Context::with_threads(threads)?);
-        let mut ours = |matrices: &[Matrix], route| {
+        let (view, context) = (
+            View::new(&activations, &[batch, shape.columns])?,
+            RefCell::new(Context::with_threads(threads)?),
+        );
+        let ours =
+            [(&self.prepared, Route::F32), (&self.prepared, Route::Int8), (&self.borrowed, Route::Int8)];
+        let mut ours = ours.map(|(matrices, route)| {
             // Each layer has an output of its own, as in the peers' graphs.
-            let mut outs = vec![vec![0.0; batch * shape.rows]; layers];
-            let speed = speed(&mut || {
-                for (matrix, out) in matrices.iter().zip(&mut outs) {
-                    context.matmul(view, matrix, route, out).expect("the shapes match");
-                }
-            });
-            (speed, outs.swap_remove(0))
-        };
-        let (f32, exact) = ours(&self.prepared, Route::F32);
-        let (int8, rounded) = ours(&self.prepared, Route::Int8);
-        let (int8_borrowed, _) = ours(&self.borrowed, Route::Int8);
+            Ours {
+                context: &context,
+                view,
+                matrices,
+                route,
+                outs: vec![vec![0.0; batch * shape.rows]; layers],
+            }
+        });
+        let [llama, ik] = [&self.llama, &self.ik].map(|modes| {
+            Vec::from_iter(
+                modes.iter().map(|weights| weights.graph(layers, &activations, shape.columns, threads)),
+            )
+        });
 
-        let theirs = |modes: &[Tensors]| {
-            modes.iter().try_fold((0.0, f64::INFINITY), |(best, least): (f64, f64), weights| {
-                let graph = weights.graph(layers, &activations, shape.columns, threads);
-                let (speed, error) = (speed(&mut || graph.run()), relative_error(&graph.result(), &exact));
-                ensure!(error < 0.1, "{format} {shape}, batch {batch}: a peer's product is off by {error}");
-                Ok((best.max(speed), least.min(error)))
-            })
-        };
-        let ((llama, llama_error), (ik, _)) = (theirs(&self.llama)?, theirs(&self.ik)?);
-        let (error, candle) = (relative_error(&rounded, &exact) / llama_error, self.candle(batch, threads)?);
+        // They take turns, so that a slow spell of the machine does not fall on one alone.
+        let (mut speeds, operations) = ([0f64; 5], (layers * self.case.operations(batch)) as f64);
+        for _ in 0..ROUNDS {
+            let mut time = |index: usize, work: &mut dyn FnMut()| {
+                // Until then, the last contender's threads may still be spinning.
+                std::thread::sleep(Duration::from_millis(if threads > 1 { 20 } else { 0 }));
+                speeds[index] = speeds[index].max(operations / fastest_within(0.03, work));
+            };
+            ours.iter_mut().enumerate().for_each(|(index, ours)| time(index, &mut || ours.run()));
+            llama.iter().for_each(|graph| time(3, &mut || graph.run()));
+            ik.iter().for_each(|graph| time(4, &mut || graph.run()));
+        }
+
+        let [exact, rounded, _] = ours.map(|mut ours| ours.outs.swap_remove(0));
+        let errors =
+            Vec::from_iter(llama.iter().chain(&ik).map(|graph| relative_error(&graph.result(), &exact)));
+        ensure!(errors.iter().all(|&error| error < 0.1), "{format} {shape}: the peers are off by {errors:?}");
+        let error = relative_error(&rounded, &exact)
+            / errors[..llama.len()].iter().copied().fold(f64::INFINITY, f64::min);
+        let ([f32, int8, int8_borrowed, llama, ik], candle) = (speeds, self.candle(batch, threads)?);
         Ok(Outcome { format, shape, batch, threads, int8, int8_borrowed, f32, llama, ik, candle, error })
     }
 
@@ -103,6 +116,22 @@ impl<'a> Contest<'a> {
             .output()?;
         ensure!(output.status.success(), "candle: {}", String::from_utf8_lossy(&output.stderr));
         Ok(String::from_utf8(output.stdout)?.trim().parse()?)
+    }
+}
+
+struct Ours<'a> {
+    context: &'a RefCell<Context>,
+    view: View<'a, f32>,
+    matrices: &'a [Matrix<'a>],
+    route: Route,
+    outs: Vec<Vec<f32>>,
+}
+
+impl Ours<'_> {
+    fn run(&mut self) {
+        for (matrix, out) in self.matrices.iter().zip(&mut self.outs) {
+            self.context.borrow_mut().matmul(self.view, matrix, self.route, out).expect("the shapes match");
+        }
     }
 }
 

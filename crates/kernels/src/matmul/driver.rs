@@ -1,24 +1,28 @@
-//! The one loop over panels and spans, for every format, route and instruction set.
+//! Shares a slab's products among the threads, picks a method for each batch, and writes the results.
 #![allow(unsafe_code)]
 
 use std::array::from_fn;
 use std::ops::Range;
 
-use bytemuck::{Zeroable, cast_slice};
+use bytemuck::cast_slice;
 
 use super::activations::{F32Span, Int8Span, Spans};
 use super::kernels::{BlockKernels, FloatKernels};
-use super::panels::Reader;
 use super::schedule::Schedule;
-use super::tile::{FEW, Strip};
-use super::unpack::Unit;
-use super::{Kernels, Matrix, PANELS, SPAN, UNIT, UNITS, exact};
+use super::tile::FEW;
+use super::worker::{Method, Worker};
+use super::{Kernels, Matrix, PANELS, SPAN};
 use crate::Isa;
-use crate::context::{Pool, SharedOutput, carve};
-use crate::simd::{Dot, DotKernel, Simd, Singles};
+use crate::context::{Pool, SharedOutput};
+use crate::simd::{Dot, DotKernel, Simd};
 
 /// Fewer multiplications than this are not worth another thread's while.
 const SHARE_FROM: usize = 64 << 10;
+
+/// Up to this many tokens, storing the weights in another form costs more than it saves.
+const FUSED: usize = 16;
+const DIRECT: usize = 8;
+const ALONG: usize = 16;
 
 /// Tokens that meet the same matrix: positions `first..first + tokens` of the schedule.
 #[derive(Clone, Copy)]
@@ -73,8 +77,8 @@ impl Tasks<'_> {
             Operand::Pairs(spans) => (&paired, Kernels::of_pairs(), Operand::F32(spans.skip(skipped))),
         };
         let method = match (&kernels, operand, batch.tokens) {
-            (Kernels::Blocks(kernels), Operand::Int8(spans), ..=FUSED) if kernels.fused.is_some() => {
-                Method::Fused(kernels, spans)
+            (&Kernels::Blocks(BlockKernels { fused: Some(fused), .. }), Operand::Int8(spans), ..=FUSED) => {
+                Method::Fused(fused, spans)
             }
             (Kernels::Blocks(kernels), Operand::Int8(spans), _) => Method::Unpacked(kernels, spans),
             (Kernels::Blocks(kernels), Operand::F32(spans), ..=DIRECT) => Method::Direct(kernels, spans),
@@ -133,28 +137,12 @@ impl Tasks<'_> {
         weights: &Matrix,
         batch: Batch,
         panels: Range<usize>,
-        mut scratch: &mut [u8],
+        scratch: &mut [u8],
     ) {
-        // With few tokens, it matters most that memory is read in order.
-        let at_a_time = if matches!(method, Method::Fused(..) | Method::Direct(..)) { 1 } else { PANELS };
-        let mut worker = Worker {
-            d,
-            reader: Reader::new(d.simd(), weights, panels.start, at_a_time, &mut scratch),
-            tokens: batch.tokens,
-            units: &mut carve(&mut scratch, 1)[0],
-            floats: carve(&mut scratch, SPAN),
-            // The last tile may reach past the last token.
-            sums: carve(&mut scratch, batch.tokens + FEW),
-        };
-        for first in panels.clone().step_by(at_a_time) {
-            let some = first..panels.end.min(first + at_a_time);
-            for span in 0..weights.columns.div_ceil(SPAN) {
-                if span == 0 {
-                    worker.sums[..batch.tokens].fill(Zeroable::zeroed());
-                }
-                worker.add_span(&method, some.clone(), span, SPAN.min(weights.columns - span * SPAN));
-            }
-            for (token, sums) in worker.sums[..batch.tokens].iter().enumerate() {
+        let mut worker = Worker::new(d, method, weights, panels.start, batch.tokens, scratch);
+        for first in panels.clone().step_by(method.panels()) {
+            let some = first..panels.end.min(first + method.panels());
+            for (token, sums) in worker.multiply(some.clone()).iter().enumerate() {
                 // SAFETY: these are rows of this thread's tasks.
                 let out = unsafe { self.results(batch, token, rows::<D>(weights, some.clone())) };
                 out.copy_from_slice(&cast_slice(sums)[..out.len()]);
@@ -166,10 +154,6 @@ impl Tasks<'_> {
 fn rows<D: Dot>(weights: &Matrix, panels: Range<usize>) -> Range<usize> {
     panels.start * D::Simd::LANES..weights.rows.min(panels.end * D::Simd::LANES)
 }
-
-const FUSED: usize = 16;
-const DIRECT: usize = 8;
-const ALONG: usize = 16;
 
 impl DotKernel for (&Tasks<'_>, &mut Pool) {
     type Output = ();
@@ -187,86 +171,5 @@ impl DotKernel for (&Tasks<'_>, &mut Pool) {
                 mine.start += end - first;
             }
         });
-    }
-}
-
-/// How a span of weights gets to meet the activations.
-enum Method<'a, D: Dot> {
-    /// Codes go from the words straight into the products.
-    Fused(&'a BlockKernels<D>, Spans<'a, Int8Span>),
-    /// Codes are stored, for many tokens.
-    Unpacked(&'a BlockKernels<D>, Spans<'a, Int8Span>),
-    /// Codes are stored, and go through floats straight into the products.
-    Direct(&'a BlockKernels<D>, Spans<'a, F32Span>),
-    /// Codes become floats that are stored, for many tokens.
-    Expanded(&'a BlockKernels<D>, Spans<'a, F32Span>),
-    /// Float weights are stored as `f32`, for many tokens.
-    Widened(&'a FloatKernels<D>, Spans<'a, F32Span>),
-}
-
-/// One thread's memory while it works on one batch.
-struct Worker<'a, D: Dot> {
-    d: D,
-    reader: Reader<'a, D::Simd>,
-    tokens: usize,
-    units: &'a mut [[Unit<D::Simd>; UNITS]; PANELS],
-    floats: &'a mut [Strip<D::Simd>],
-    sums: &'a mut [Strip<D::Simd>],
-}
-
-impl<D: Dot> Worker<'_, D> {
-    /// Adds the products of a span of `len` weights to `sums`. Lanes and panels without a row get anything.
-    #[inline(always)]
-    fn add_span(&mut self, method: &Method<D>, panels: Range<usize>, span: usize, len: usize) {
-        let (d, s, count) = (self.d, self.d.simd(), len / UNIT);
-        match *method {
-            Method::Fused(kernels, spans) => {
-                let (words, [one, few]) = (self.reader.words(panels.start, span), kernels.fused.unwrap());
-                for (index, tokens) in spans.get(span, self.tokens).chunks(FEW).enumerate() {
-                    let kernel = if tokens.len() == 1 { one } else { few };
-                    kernel(d, &words, tokens, &mut self.sums[index * FEW..]);
-                }
-            }
-            Method::Unpacked(kernels, spans) => {
-                for (place, panel) in panels.enumerate() {
-                    (kernels.unpack)(s, &self.reader.words(panel, span), &mut self.units[place]);
-                }
-                (kernels.tiles)(d, self.units, count, spans.get(span, self.tokens), self.sums);
-            }
-            Method::Direct(kernels, spans) => {
-                (kernels.unpack)(s, &self.reader.words(panels.start, span), &mut self.units[0]);
-                for (index, tokens) in spans.get(span, self.tokens).chunks(FEW).enumerate() {
-                    let kernel =
-                        if tokens.len() == 1 { exact::direct::<_, 1> } else { exact::direct::<_, FEW> };
-                    kernel(
-                        s,
-                        &self.units[0][..count],
-                        kernels.coding.zero,
-                        tokens,
-                        &mut self.sums[index * FEW..],
-                    );
-                }
-            }
-            Method::Expanded(kernels, spans) => {
-                for (place, panel) in panels.enumerate() {
-                    (kernels.unpack)(s, &self.reader.words(panel, span), &mut self.units[0]);
-                    exact::expand(s, &self.units[0][..count], kernels.coding.zero, self.floats, place);
-                }
-                exact::tiles(Singles(s), &self.floats[..len], spans.get(span, self.tokens), self.sums);
-            }
-            Method::Widened(kernels, spans) => {
-                for (place, panel) in panels.enumerate() {
-                    let (rows, ahead) = self.reader.rows(panel, span);
-                    (kernels.widen)(
-                        s,
-                        rows,
-                        ahead,
-                        &mut self.floats[..len.next_multiple_of(D::Simd::LANES)],
-                        place,
-                    );
-                }
-                (kernels.tiles)(d, &self.floats[..len], spans.get(span, self.tokens), self.sums);
-            }
-        }
     }
 }

@@ -22,7 +22,7 @@ pub(super) fn widen<S: Simd, T: Lanes>(
         #[inline(always)]
         move || {
             for (index, weights) in weights.chunks_exact_mut(S::LANES).enumerate() {
-                ahead.fetch(s, index, S::LANES * S::LANES * size_of::<T>());
+                ahead.fetch(index, S::LANES * S::LANES * size_of::<T>());
                 let bytes = &rows.bytes[index * S::LANES * size_of::<T>()..];
                 let mut square = [F32s::splat(s, 0.0).1; MAX_LANES];
                 for row in 0..S::LANES {
@@ -104,7 +104,7 @@ fn along<F: Fma, W: Lanes, const R: usize, const T: usize, const C: usize>(
         let (tokens, mut sums) = (skip(tokens, span * stride, len), [[[zero; R]; T]; C]);
         for step in 0..len / run {
             for row in rows {
-                Ahead(row.as_ptr().wrapping_add(PREFETCH / R)).fetch(s, step, run * size);
+                Ahead(row.as_ptr().wrapping_add(PREFETCH / R)).fetch(step, run * size);
             }
             accumulate::<F, W, R, T, C>(
                 f,

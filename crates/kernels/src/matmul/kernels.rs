@@ -17,11 +17,13 @@ pub(crate) enum Kernels<D: Dot> {
     Floats(FloatKernels<D>),
 }
 
+pub(super) type Fused<D> = fn(D, &Words<<D as Dot>::Simd>, &[Int8Span], &mut [Strip<<D as Dot>::Simd>]);
+
 pub(crate) struct BlockKernels<D: Dot> {
     pub(super) coding: Coding,
     pub(super) unpack: fn(D::Simd, &Words<D::Simd>, &mut [Unit<D::Simd>; UNITS]),
     /// For one token, and for a few.
-    pub(super) fused: Option<[fn(D, &Words<D::Simd>, &[Int8Span], &mut [Strip<D::Simd>]); 2]>,
+    pub(super) fused: Option<[Fused<D>; 2]>,
     pub(super) tiles: fn(D, &[[Unit<D::Simd>; UNITS]; PANELS], usize, &[Int8Span], &mut [Strip<D::Simd>]),
 }
 

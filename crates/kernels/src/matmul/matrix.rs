@@ -182,7 +182,7 @@ impl DotKernel for Interleave<'_> {
                         || {
                             for span in 0..weights.columns.div_ceil(SPAN) {
                                 let Words { words, ahead, .. } = reader.words(panel, span);
-                                ahead.fetch(d.simd(), 0, size_of_val(words));
+                                ahead.fetch(0, size_of_val(words));
                                 let to = rest
                                     .split_off_mut(..size_of_val(words))
                                     .expect("a panel holds its spans");

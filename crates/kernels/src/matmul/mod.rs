@@ -3,8 +3,9 @@
 //! Each SIMD lane works on its own row of weights, so the sums are never added across lanes. A *panel* is as
 //! many rows as there are lanes. Rows are cut into *spans* of 256 weights, and those into *units* of 32.
 //!
-//! [`driver`] walks over them. [`panels`] interleaves a span's bytes, [`unpack`] turns those into codes and
-//! scales, and [`int8`] or [`exact`] multiplies them by what [`activations`] has laid out.
+//! [`schedule`] and [`driver`] share the work out, and a [`worker`] walks over its share. [`panels`]
+//! interleaves a span's bytes, [`unpack`] turns those into codes and scales, and [`int8`] or [`exact`]
+//! multiplies them by what [`activations`] has laid out.
 
 mod activations;
 #[cfg(feature = "dense")]
@@ -22,6 +23,7 @@ mod route;
 mod schedule;
 mod tile;
 mod unpack;
+mod worker;
 
 pub use activations::Int8Activations;
 #[cfg(feature = "dense")]

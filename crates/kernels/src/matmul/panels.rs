@@ -4,7 +4,7 @@ use bytemuck::cast_slice;
 
 use super::{Matrix, SPAN, UNIT, UNITS};
 use crate::context::carve;
-use crate::simd::{MAX_LANES, Simd};
+use crate::simd::{MAX_LANES, Simd, prefetch};
 
 /// No format takes more for a span than `f32`.
 const MAX_SPAN_BYTES: usize = 4 * SPAN;
@@ -19,9 +19,9 @@ pub(super) struct Ahead(pub *const u8);
 impl Ahead {
     /// Fetches piece number `index`, of `len` bytes.
     #[inline(always)]
-    pub fn fetch<S: Simd>(self, s: S, index: usize, len: usize) {
+    pub fn fetch(self, index: usize, len: usize) {
         for line in 0..len.div_ceil(64) {
-            s.prefetch(self.0.wrapping_add(index * len + 64 * line));
+            prefetch(self.0.wrapping_add(index * len + 64 * line));
         }
     }
 }
@@ -65,7 +65,7 @@ impl<'a> Rows<'a> {
         for (index, words) in words.iter_mut().enumerate() {
             // Every other line, which leaves the kernel as much to fetch.
             for line in 0..S::LANES / 4 {
-                ahead.fetch(s, 2 * (index * S::LANES / 4 + line), 64);
+                ahead.fetch(2 * (index * S::LANES / 4 + line), 64);
             }
             *words = s.columns(&self.bytes[32 * index..], self.stride);
         }
@@ -110,7 +110,7 @@ impl<'a, S: Simd> Reader<'a, S> {
             words: carve(scratch, MAX_SPAN_BYTES / 32),
         };
         let lead = (at_a_time - usize::from(interleaved)) * panel_bytes + PREFETCH;
-        reader.advance(lead).fetch(s, 0, PREFETCH);
+        reader.advance(lead).fetch(0, PREFETCH);
         reader
     }
 

@@ -111,7 +111,7 @@ impl<B: Layout<N, G>, const N: usize, const G: usize> Unpack for Blocks<B, N, G>
                 if first == 0 {
                     stored = B::unpack_scales(block);
                 }
-                ahead.fetch(s, index, S::LANES * size_of::<B>() / Self::UNITS_IN_BLOCK);
+                ahead.fetch(index, S::LANES * size_of::<B>() / Self::UNITS_IN_BLOCK);
                 each(index, &Self::unit(block, &stored, first));
             });
         }

@@ -106,17 +106,22 @@ pub(crate) trait Simd: Copy + Sync + 'static {
     fn stream(self, a: Self::Floats, to: &mut [Quad], _: &StreamFence) {
         F32s(self, a).store(bytemuck::cast_slice_mut(to));
     }
+}
 
-    /// Hints that the byte at `address`, which need not be valid, will soon be read.
-    #[inline(always)]
-    fn prefetch(self, address: *const u8) {
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: every x86-64 CPU has SSE, and a prefetch never faults.
-        unsafe {
-            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
-        }
-        let _ = address;
+/// Hints that the byte at `address`, which need not be valid, will soon be read.
+#[inline(always)]
+pub(crate) fn prefetch(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 CPU has SSE, and a prefetch never faults.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
     }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: every AArch64 CPU has this instruction, and it never faults.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(readonly, nostack, preserves_flags));
+    }
+    let _ = address;
 }
 
 /// From this many bytes on, an output would not stay in the caches. Streaming it past them saves reading
@@ -132,18 +137,21 @@ pub(crate) struct Quad([f32; 4]);
 pub(crate) struct StreamFence;
 
 impl StreamFence {
-    /// `to.copy_from_slice(from)`, with the whole cache lines going past the caches.
+    /// `to.copy_from_slice(from)`, with the aligned pieces of `UNIT` bytes, 16 or more, going past the caches.
     #[inline]
-    pub fn copy(&self, from: &[u8], to: &mut [u8]) {
+    pub fn copy<const UNIT: usize>(&self, from: &[u8], to: &mut [u8]) {
         #[cfg(target_arch = "x86_64")]
         {
-            let head = to.as_ptr().align_offset(64).min(to.len());
-            let tail = head + (to.len() - head) / 64 * 64;
-            to[..head].copy_from_slice(&from[..head]);
-            for (from, to) in from[head..tail].chunks_exact(64).zip(to[head..tail].chunks_exact_mut(64)) {
-                stream_quads::<4>(bytemuck::pod_read_unaligned(from), bytemuck::cast_slice_mut(to));
+            let (head, rest) = to.split_at_mut(to.as_ptr().align_offset(UNIT).min(to.len()));
+            let (quads, tail) = rest.split_at_mut(rest.len() / UNIT * UNIT);
+            let (first, rest) = from.split_at(head.len());
+            let (middle, last) = rest.split_at(quads.len());
+            for (from, to) in middle.chunks_exact(16).zip(quads.chunks_exact_mut(16)) {
+                stream_quads::<1>(bytemuck::pod_read_unaligned(from), bytemuck::cast_slice_mut(to));
             }
-            to[tail..].copy_from_slice(&from[tail..]);
+            for (from, to) in [(first, head), (last, tail)].into_iter().filter(|(from, _)| !from.is_empty()) {
+                to.copy_from_slice(from);
+            }
         }
         #[cfg(not(target_arch = "x86_64"))]
         to.copy_from_slice(from);

@@ -4,7 +4,7 @@ use std::hint::black_box;
 
 use bytemuck::{Zeroable, bytes_of, cast_slice};
 
-use super::{F32s, Isa, Kernel, MAX_LANES, Quad, Simd, StreamFence, U32s};
+use super::{Dot, DotKernel, F32s, Fma, Isa, Kernel, MAX_LANES, Quad, Simd, StreamFence, U32s};
 
 /// Ties, signed zeros, subnormals, the edges of `f16`, and a product that fusing changes.
 const AWKWARD: [f32; MAX_LANES] = [
@@ -26,10 +26,10 @@ const AWKWARD: [f32; MAX_LANES] = [
     127.499_99,
 ];
 
-const RESULTS: usize = 29;
+const RESULTS: usize = 31;
 
 pub(super) fn passes(isa: Isa) -> bool {
-    agrees(isa.run(Probe(black_box(AWKWARD))))
+    agrees(isa.run(Probe(black_box(AWKWARD)))) && isa.run_dot(Products)
 }
 
 fn agrees(found: Findings) -> bool {
@@ -91,6 +91,8 @@ fn lanewise<S: Simd>(s: S, values: &[f32], first: usize) -> [U32s<S>; RESULTS] {
         i | j,
         i ^ j,
         i + j,
+        i * j,
+        i.signed_byte(1),
         i << (j >> 27),
         i >> (j >> 27),
         a.truncate(),
@@ -118,9 +120,36 @@ fn moves_data_correctly<S: Simd>(s: S) -> bool {
         correct &= bytes_of(register) == bytes_of(&(lanes * 100.0 + row as f32).1);
         correct &= lanes.eq(row as f32).any();
     }
+    correct &= lanes.sum() == (S::LANES * (S::LANES - 1) / 2) as f32;
+    let words: [u32; 9 * MAX_LANES] = black_box(std::array::from_fn(|word| word as u32));
+    for (word, column) in s.columns(cast_slice(&words), 4 * 9).iter().enumerate() {
+        correct &= bytes_of(column) == bytes_of(&(U32s::lane_numbers(s) * 9 + word as u32).1);
+    }
     let mut streamed = [Quad::zeroed(); MAX_LANES / 4];
     s.stream(lanes.1, &mut streamed, &StreamFence);
     correct && bytes_of(&streamed).starts_with(bytes_of(&lanes.1))
+}
+
+/// Checks the products of narrow numbers at the ends of their ranges.
+struct Products;
+
+impl DotKernel for Products {
+    type Output = bool;
+
+    fn run<D: Dot>(self, d: D) -> bool {
+        let word = |bytes: [i8; 4]| d.splat(black_box(bytemuck::cast(bytes))).1;
+        let is = |found: &[u8], expected: u32| found.chunks(4).all(|lane| lane == expected.to_le_bytes());
+        let (zero, bytes) = (word([0; 4]), word([127, 127, -127, 3]));
+        let (top, all_ones) = if D::UNSIGNED { (128, 255) } else { (-128, -1) };
+        let wide = d.dot(word([5, 0, 0, 0]), word([-128, -128, -1, 2]), bytes);
+        let narrow = d.widen_sums(d.narrow_dot(zero, word([127, 127, 1, 2]), bytes));
+        let pair =
+            |low: f32, high: f32| d.splat(black_box(low.to_bits() >> 16 | high.to_bits())).as_float().1;
+        let pairs = d.bf16_pairs().map(|f| f.fma(pair(1.5, -2.0), pair(3.0, 7.0), pair(0.0, 1.0)));
+        is(bytes_of(&wide), (5 + (2 * top - all_ones) * 127 + 6) as u32)
+            && is(bytes_of(&narrow), 253 * 127 + 6)
+            && pairs.is_none_or(|sums| is(bytes_of(&sums), (-8.5f32).to_bits()))
+    }
 }
 
 #[cfg(test)]

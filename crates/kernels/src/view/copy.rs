@@ -3,14 +3,18 @@
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
-use super::transpose::Transposition;
-use super::{MAX_RANK, View};
+use super::View;
+use super::tiling::{Axis, MAX_SIDE, Tile, Tiling};
+use super::transpose::{Fetcher, Runs, Transposition, odd_pitch};
 use crate::context::{Buffer, Pool, SharedOutput, carve};
-use crate::simd::{STREAM_FROM, StreamFence};
+use crate::simd::{STREAM_FROM, StreamFence, prefetch};
 use crate::{Context, Error, Isa};
 
 /// Less than this many bytes are not worth another thread's while.
 const SHARE_FROM: usize = 64 << 10;
+
+/// How far ahead short rows are fetched, in bytes.
+const PREFETCH: usize = 4 << 10;
 
 impl Context {
     /// Writes the view's elements to `out` in row-major order, which carries out a transposition, a
@@ -21,73 +25,6 @@ impl Context {
         Ok(())
     }
 }
-
-/// A length, and the strides of the source and of the output.
-#[derive(Clone, Copy)]
-struct Axis {
-    len: usize,
-    from: isize,
-    to: usize,
-}
-
-const UNIT_AXIS: Axis = Axis { len: 1, from: 0, to: 0 };
-
-/// A rectangle of the output, by where its corner is in the source and in the output.
-struct Tile {
-    from: usize,
-    to: usize,
-    down: Axis,
-    along: Axis,
-}
-
-/// Cuts a view into tiles that are compact on both sides: along the output's rows, and down the axis on
-/// which the source's elements lie closest.
-struct Tiling {
-    /// The innermost axis first.
-    axes: [Axis; MAX_RANK],
-    down: usize,
-    tile: [usize; MAX_RANK],
-    offset: usize,
-}
-
-impl Tiling {
-    fn new<T>(view: &View<T>) -> Self {
-        let (mut axes, mut rank, mut to) = ([UNIT_AXIS; MAX_RANK], 0, 1);
-        for (&len, &from) in view.shape().iter().zip(view.strides()).rev().filter(|(len, _)| **len > 1) {
-            match axes[..rank].last_mut() {
-                Some(inner) if inner.from.checked_mul(inner.len as isize) == Some(from) => inner.len *= len,
-                _ => (axes[rank], rank) = (Axis { len, from, to }, rank + 1),
-            }
-            to *= len;
-        }
-        let distance = |axis: usize| axes[axis].from.unsigned_abs().wrapping_sub(1);
-        let closest = (0..rank).min_by_key(|&axis| distance(axis)).unwrap_or(0);
-        let (down, mut tile) = (closest.max(1), [1; MAX_RANK]);
-        let area = (TILE_BYTES / size_of::<T>()).max(1);
-        let side = if closest == 0 { area } else { (SIDE_BYTES / size_of::<T>()).max(area / axes[down].len) };
-        tile[0] = side.clamp(1, axes[0].len);
-        tile[down] = (area / tile[0].next_power_of_two()).clamp(1, axes[down].len);
-        Self { axes, down, tile, offset: view.offset }
-    }
-
-    fn count(&self) -> usize {
-        self.axes.iter().zip(self.tile).map(|(axis, side)| axis.len.div_ceil(side)).product()
-    }
-
-    fn tile(&self, mut index: usize) -> Tile {
-        let (mut from, mut to, mut axes) = (self.offset, 0, self.axes);
-        for (axis, side) in axes.iter_mut().zip(self.tile).filter(|(axis, _)| axis.len > 1) {
-            let count = axis.len.div_ceil(side);
-            let first = index % count * side;
-            (from, to) = (from.wrapping_add_signed(first as isize * axis.from), to + first * axis.to);
-            (axis.len, index) = (side.min(axis.len - first), index / count);
-        }
-        Tile { from, to, down: axes[self.down], along: axes[0] }
-    }
-}
-
-const TILE_BYTES: usize = 128 << 10;
-const SIDE_BYTES: usize = 512;
 
 impl<'a, T: Pod + Send + Sync> View<'a, T> {
     /// The elements in row-major order, copied to `buffer` only if they are not so already.
@@ -115,57 +52,109 @@ impl<'a, T: Pod + Send + Sync> View<'a, T> {
         pool.share(tiling.count(), SHARE_FROM / (bytes / tiling.count()), &|tiles, scratch| {
             let fence = (bytes >= STREAM_FROM).then(|| StreamFence);
             for index in tiles {
-                self.copy_tile(isa, &tiling.tile(index), &out, fence.as_ref(), scratch);
+                let next = tiling.with_tile(index + 1, |next| next.from);
+                tiling.with_tile(index, |tile| {
+                    let copy = TileCopy { source: self.data, tile, out: &out, fence: fence.as_ref() };
+                    if tiling.transposes { copy.transpose(isa, next, scratch) } else { copy.gather() }
+                });
             }
         });
     }
+}
 
-    fn copy_tile(
-        &self,
-        isa: Isa,
-        tile: &Tile,
-        out: &SharedOutput<T>,
-        fence: Option<&StreamFence>,
-        mut scratch: &mut [u8],
-    ) {
-        let Tile { down, along, .. } = *tile;
-        // SAFETY: tiles do not overlap, each is copied by one thread, and it holds one row at a time.
-        let row = |row: usize| unsafe { out.part(tile.to + row * down.to, along.len) };
-        let put = |from: &[u8], to: &mut [T]| match fence {
-            Some(fence) => fence.copy(from, cast_slice_mut(to)),
-            None => cast_slice_mut(to).copy_from_slice(from),
-        };
-        if down.from == 1 && along.from > 1 {
-            let (size, width) = (size_of::<T>(), along.len * size_of::<T>());
-            // An odd number of cache lines, so that rows do not compete for the same sets.
-            let pitch = width.next_multiple_of(64) | 64;
-            if pitch * down.len <= scratch.len() {
-                let staged = carve(&mut scratch, pitch * down.len);
-                let source = cast_slice(&self.data[tile.from..]);
-                if (Transposition {
-                    source,
-                    stride: along.from as usize * size,
-                    rows: along.len,
-                    columns: down.len,
-                    out: staged,
-                    pitch,
-                })
-                .run(isa, size)
-                {
-                    return (0..down.len)
-                        .for_each(|index| put(&staged[index * pitch..][..width], row(index)));
-                }
+struct TileCopy<'a, T> {
+    source: &'a [T],
+    tile: Tile<'a>,
+    out: &'a SharedOutput<'a, T>,
+    fence: Option<&'a StreamFence>,
+}
+
+impl<T: Pod> TileCopy<'_, T> {
+    /// A run of the tile, `offset` elements from its corner.
+    fn run(&mut self, offset: usize, len: usize) -> &mut [T] {
+        // SAFETY: tiles do not overlap, each is copied by one thread, and that holds one run at a time.
+        unsafe { self.out.part(self.tile.to + offset, len) }
+    }
+
+    /// Writes a run. If the next to be written follows it directly, the two can share a streamed line.
+    #[inline(always)]
+    fn put(&mut self, offset: usize, elements: &[T], next_follows: bool) {
+        let (fence, from, to) =
+            (self.fence, cast_slice(elements), cast_slice_mut::<T, u8>(self.run(offset, elements.len())));
+        match fence {
+            Some(fence) if next_follows && (to.as_ptr().addr() | to.len()).is_multiple_of(16) => {
+                fence.copy::<16>(from, to)
             }
+            Some(fence) => fence.copy::<64>(from, to),
+            None => to.copy_from_slice(from),
         }
-        for index in 0..down.len {
-            let first = tile.from.wrapping_add_signed(index as isize * down.from);
+    }
+
+    fn gather(mut self) {
+        let (source, along, down) = (self.source, self.tile.along[0], self.tile.down[0]);
+        let bytes = along.len * size_of::<T>();
+        let ahead = down.from.wrapping_mul(PREFETCH.div_ceil(bytes) as isize);
+        for row in 0..down.len {
+            let first = self.tile.from.wrapping_add_signed(row as isize * down.from);
             if along.from == 1 {
-                put(cast_slice(&self.data[first..][..along.len]), row(index));
+                let upcoming = source.as_ptr().wrapping_add(first).wrapping_offset(ahead).cast::<u8>();
+                (0..=bytes.min(PREFETCH)).step_by(64).for_each(|line| prefetch(upcoming.wrapping_add(line)));
+                self.put(row * down.to, &source[first..][..along.len], down.to == along.len);
             } else {
-                for (column, out) in row(index).iter_mut().enumerate() {
-                    *out = self.data[first.wrapping_add_signed(column as isize * along.from)];
+                for (column, out) in self.run(row * down.to, along.len).iter_mut().enumerate() {
+                    *out = source[first.wrapping_add_signed(column as isize * along.from)];
                 }
             }
         }
     }
+
+    /// `next` is the corner of the next tile, which is fetched while this one is written.
+    fn transpose(mut self, isa: Isa, next: usize, mut scratch: &mut [u8]) {
+        let Tile { from, along, down, .. } = self.tile;
+        let starts = positions(from, along, |axis| axis.from, carve(&mut scratch, MAX_SIDE));
+        let (width, columns) = (starts.len(), down.iter().map(|axis| axis.len).product());
+        let one_run = matches!(down, [axis] if axis.to == width) && width * size_of::<T>() < 256;
+        let pitch = if one_run { width } else { odd_pitch::<T>(width) };
+        let out = carve(&mut scratch, columns * pitch);
+        // Half of the fetching goes with each stage, so that memory is never idle.
+        let (rows, (early, late)) =
+            (Runs { source: self.source, starts, len: columns }, starts.split_at(width / 2));
+        Transposition { rows, out, pitch, fetcher: Fetcher::new(Runs { starts: late, ..rows }, 0) }
+            .run(isa, scratch);
+        if one_run {
+            return self.put(0, out, true);
+        }
+        let offsets = positions(0, down, |axis| axis.to as isize, carve(&mut scratch, MAX_SIDE));
+        let mut fetcher = Fetcher::new(Runs { starts: early, ..rows }, next.wrapping_sub(from));
+        let lines = fetcher.lines().div_ceil(columns);
+        for (index, staged) in out.chunks_exact(pitch).enumerate() {
+            fetcher.fetch(lines);
+            // The lines at the ends of a run cannot be streamed, so they are fetched in good time.
+            if let Some(&later) = offsets.get(index + 4) {
+                let ends = self.run(later, width).as_ptr_range();
+                if !(ends.start.addr() | ends.end.addr()).is_multiple_of(64) {
+                    prefetch(ends.start.cast());
+                    prefetch(ends.end.cast());
+                }
+            }
+            self.put(offsets[index], &staged[..width], false);
+        }
+    }
+}
+
+/// Where each index of some axes leads, in order.
+fn positions<'a>(
+    first: usize,
+    axes: &[Axis],
+    stride: fn(&Axis) -> isize,
+    out: &'a mut [usize],
+) -> &'a [usize] {
+    out[0] = first;
+    let len = axes.iter().fold(1, |inner, axis| {
+        let stride = stride(axis);
+        (inner..inner * axis.len)
+            .for_each(|index| out[index] = out[index - inner].wrapping_add_signed(stride));
+        inner * axis.len
+    });
+    &out[..len]
 }

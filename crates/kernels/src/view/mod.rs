@@ -1,6 +1,7 @@
 //! Tensors as shapes and strides over borrowed data.
 
 mod copy;
+mod tiling;
 mod transpose;
 
 use std::fmt;
