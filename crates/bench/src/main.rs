@@ -30,6 +30,12 @@ struct Command {
 enum Kernels {
     /// Time quantized products, in billions of operations a second
     Matmul(matmul::Arguments),
+    /// Time indexed, dense and single-row products
+    Products {
+        /// The number of threads
+        #[arg(long, default_value_t = 2)]
+        threads: usize,
+    },
     /// Time transpositions and permutations
     Copy {
         /// Numbers of threads
@@ -69,6 +75,7 @@ fn main() -> anyhow::Result<()> {
     println!("Instruction set: {}", Isa::from_env()?);
     match command.kernels {
         Some(Kernels::Matmul(arguments)) => matmul::run(&arguments),
+        Some(Kernels::Products { threads }) => matmul::others::run(threads),
         Some(Kernels::Copy { threads }) => copy::run(&threads),
         None => quantization(command.model.expect("clap requires a model or a subcommand")),
     }

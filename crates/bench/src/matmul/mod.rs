@@ -2,6 +2,7 @@
 
 mod case;
 mod contest;
+pub mod others;
 mod peer;
 mod report;
 

@@ -20,7 +20,6 @@ use crate::simd::{Dot, DotKernel, Simd};
 const SHARE_FROM: usize = 64 << 10;
 
 /// Up to this many tokens, storing the weights in another form costs more than it saves.
-const FUSED: usize = 16;
 const DIRECT: usize = 8;
 const ALONG: usize = 16;
 
@@ -77,7 +76,9 @@ impl Tasks<'_> {
             Operand::Pairs(spans) => (&paired, Kernels::of_pairs(), Operand::F32(spans.skip(skipped))),
         };
         let method = match (&kernels, operand, batch.tokens) {
-            (&Kernels::Blocks(BlockKernels { fused: Some(fused), .. }), Operand::Int8(spans), ..=FUSED) => {
+            (&Kernels::Blocks(BlockKernels { fused: Some(fused), .. }), Operand::Int8(spans), tokens)
+                if tokens <= D::Simd::REGISTERS / 2 =>
+            {
                 Method::Fused(fused, spans)
             }
             (Kernels::Blocks(kernels), Operand::Int8(spans), _) => Method::Unpacked(kernels, spans),

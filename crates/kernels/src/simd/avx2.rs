@@ -129,6 +129,15 @@ pub(super) fn sum(a: __m256) -> f32 {
     _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)))
 }
 
+/// Keeps the optimizer from regrouping a chain of sums, after which a tile no longer fits the registers.
+#[inline]
+#[target_feature(enable = "avx")]
+fn settled(mut sums: __m256i) -> __m256i {
+    // SAFETY: there is no instruction.
+    unsafe { std::arch::asm!("/* {} */", inout(ymm_reg) sums, options(nomem, nostack, preserves_flags)) };
+    sums
+}
+
 /// AVX2 without VNNI.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Avx2Pairs(Avx2);
@@ -150,10 +159,10 @@ impl Dot for Avx2Pairs {
         // `maddubs` wants one side unsigned, so the codes' signs move over. 2 · 128 · 127 does not saturate.
         dot(sums: __m256i, codes: __m256i, bytes: __m256i) -> __m256i = {
             let pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(codes), _mm256_sign_epi8(bytes, codes));
-            _mm256_add_epi32(sums, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)))
+            settled(_mm256_add_epi32(sums, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1))))
         };
         narrow_dot(sums: __m256i, codes: __m256i, bytes: __m256i) -> __m256i =
-            _mm256_add_epi16(sums, _mm256_maddubs_epi16(codes, bytes));
+            settled(_mm256_add_epi16(sums, _mm256_maddubs_epi16(codes, bytes)));
         widen_sums(sums: __m256i) -> __m256i = _mm256_madd_epi16(sums, _mm256_set1_epi16(1));
     }
 }

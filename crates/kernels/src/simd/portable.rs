@@ -1,5 +1,6 @@
 //! Plain arrays, for any CPU. These are also the definitions that the other sets are checked against.
 
+use bytemuck::{cast_slice, cast_slice_mut};
 use half::f16;
 
 use super::{Dot, MAX_LANES, Simd, gather};
@@ -24,6 +25,16 @@ macro_rules! lanewise {
 
 /// Adding this leaves no bits for a fraction. `round_ties_even` is a library call before SSE4.1.
 const ROUNDER: f32 = (3 << 22) as f32;
+
+/// Without branches, unlike `f16::to_f32`, so that the compiler can vectorize it.
+#[inline]
+fn f16_to_f32(bits: u16) -> f32 {
+    const REBIAS: u32 = (127 - 15) << 23;
+    let (sign, magnitude) = (u32::from(bits & 0x8000) << 16, i32::from(bits & 0x7fff));
+    let subnormal = (magnitude as f32 / (1 << 24) as f32).to_bits();
+    let normal = ((magnitude as u32) << 13) + if magnitude < 0x7c00 { REBIAS } else { 2 * REBIAS };
+    f32::from_bits(sign | if magnitude < 0x400 { subnormal } else { normal })
+}
 
 impl<const N: usize> Simd for Portable<N> {
     const LANES: usize = N;
@@ -79,7 +90,7 @@ impl<const N: usize> Simd for Portable<N> {
         widen_i8(a: u8) -> u32 = a as i8 as u32;
         widen_u16(a: u16) -> u32 = a.into();
         narrow_u16(a: u32) -> u16 = a as u16;
-        widen_f16(a: u16) -> f32 = f16::from_bits(a).to_f32_const();
+        widen_f16(a: u16) -> f32 = f16_to_f32(a);
         narrow_f16(a: f32) -> u16 = f16::from_f32_const(a).to_bits();
     }
 
@@ -111,6 +122,7 @@ pub(super) struct PortableDot<const N: usize>;
 
 impl<const N: usize> Dot for PortableDot<N> {
     type Simd = Portable<N>;
+    const NARROW: bool = true;
     const FUSES_UNPACKING: bool = false;
 
     fn detect() -> Option<Self> {
@@ -122,10 +134,23 @@ impl<const N: usize> Dot for PortableDot<N> {
         Portable
     }
 
+    #[inline]
+    fn dot(self, sums: [u32; N], codes: [u32; N], bytes: [u32; N]) -> [u32; N] {
+        Portable.wrapping_add(sums, self.widen_sums(self.narrow_dot([0; N], codes, bytes)))
+    }
+
+    /// Nearly every CPU multiplies 16-bit lanes, and the compiler finds that here.
+    #[inline]
+    fn narrow_dot(self, mut sums: [u32; N], codes: [u32; N], bytes: [u32; N]) -> [u32; N] {
+        let pairs = cast_slice::<_, i16>(&codes).iter().zip(cast_slice::<_, i16>(&bytes));
+        for (sum, (codes, bytes)) in cast_slice_mut::<_, i16>(&mut sums).iter_mut().zip(pairs) {
+            let (low, high) = ((codes << 8 >> 8) * (bytes << 8 >> 8), (codes >> 8) * (bytes >> 8));
+            *sum = sum.wrapping_add(low).wrapping_add(high);
+        }
+        sums
+    }
+
     lanewise! {
-        dot(sums: u32, codes: u32, bytes: u32) -> u32 = {
-            let signed = |word: u32, byte: u32| (word << (24 - 8 * byte)) as i32 >> 24;
-            (0..4).fold(sums, |sum, byte| sum.wrapping_add_signed(signed(codes, byte) * signed(bytes, byte)))
-        };
+        widen_sums(sums: u32) -> u32 = (i32::from(sums as i16) + (sums as i32 >> 16)) as u32;
     }
 }
