@@ -124,6 +124,12 @@ pub(crate) trait Word:
     + Shl<u32, Output = Self>
     + Shr<u32, Output = Self>
 {
+    /// Zero, in as many lanes.
+    #[inline(always)]
+    #[allow(clippy::erasing_op)]
+    fn cleared(self) -> Self {
+        self & 0
+    }
 }
 
 impl Word for u32 {}
@@ -171,7 +177,7 @@ impl<W: Word> Scales<W> {
     /// The scales of a block with one group and no offset, given the bits of an `f16`.
     #[inline(always)]
     pub fn of(d: W) -> Self {
-        let zero = d & 0;
+        let zero = d.cleared();
         Self { d: Factor::Half(d), offset: Factor::Half(zero), scales: [zero; 4], mins: [zero; 4] }
     }
 }

@@ -1,4 +1,4 @@
-//! GGML block quantization: encode floats into ggml's block formats, and decode them again.
+//! GGML block quantization: encode floats into ggml's block formats, decode them, and multiply by them.
 //!
 //! ```
 //! use blockquant::{BlockQ4_K, Format, Search};
@@ -18,8 +18,9 @@
 //! # Ok::<(), blockquant::Error>(())
 //! ```
 //!
-//! [`Encoder`] adds importance. Outputs belong to the caller, every call runs on the calling thread,
-//! and the instruction set is chosen at run time ([`Isa`]). The results are the same on every CPU.
+//! [`Encoder`] adds importance. Encoding and decoding run on the calling thread, and give the same bits on
+//! every CPU. A [`Context`] holds the threads and working memory for products: start at
+//! [`Context::matmul`]. Outputs belong to the caller, and the instruction set is chosen at run time ([`Isa`]).
 
 #[cfg(target_endian = "big")]
 compile_error!("ggml's blocks are little-endian, and blockquant reads them in place");

@@ -249,7 +249,7 @@ fn the_bytes_do_not_depend_on_threads_buffers_or_instruction_set() {
     let sandbox = holding(&Model::llama(2).with("blk.0.ffn_up_exps.weight", &[768, 45, 3], Format::BF16));
     for preset in ["Q4_K_M", "Q5_0"] {
         sandbox.run(&format!("quantize --imatrix i.gguf in.gguf expected.gguf {preset} 1"));
-        for isa in ["avx512", "avx2", "portable"] {
+        for isa in ["avx512vnni", "avx2", "portable"] {
             let arguments =
                 format!("quantize --imatrix i.gguf --max-buffer-size 1 in.gguf out.gguf {preset} 7");
             assert!(

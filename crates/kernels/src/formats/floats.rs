@@ -2,7 +2,8 @@
 
 use std::marker::PhantomData;
 
-use bytemuck::pod_read_unaligned;
+use bytemuck::{cast_slice, cast_slice_mut, pod_read_unaligned};
+use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
 use crate::encode::Job;
@@ -109,8 +110,18 @@ fn first_non_finite<T: Lanes>(bytes: &[u8]) -> Option<usize> {
     if finite().fold(true, |all, finite| all & finite) { None } else { finite().position(|finite| !finite) }
 }
 
-/// Returns whether every result is finite.
-pub(crate) fn convert<From: Lanes, To: Lanes>(isa: Isa, from: &[u8], to: &mut [u8]) -> bool {
+/// Rounds to a half-precision type. NaN stays NaN, and what is too large becomes infinite.
+pub(crate) fn narrow<T: Lanes>(isa: Isa, values: &[f32], out: &mut [T])
+where
+    [T]: HalfFloatSliceExt,
+{
+    if !convert::<f32, T>(isa, cast_slice(values), cast_slice_mut(out)) {
+        out.convert_from_f32_slice(values);
+    }
+}
+
+/// Returns whether every result is finite. If not, they are arbitrary.
+fn convert<From: Lanes, To: Lanes>(isa: Isa, from: &[u8], to: &mut [u8]) -> bool {
     isa.run(Convert::<From, To> { from, to, types: PhantomData })
 }
 

@@ -20,7 +20,7 @@ mod q8_k;
 use std::marker::PhantomData;
 
 pub use floats::Float;
-pub(crate) use floats::{Lanes, convert, float_codec};
+pub(crate) use floats::{Lanes, float_codec, narrow};
 pub use q2_k::BlockQ2_K;
 pub use q3_k::BlockQ3_K;
 pub use q4_0::BlockQ4_0;

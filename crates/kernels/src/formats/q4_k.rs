@@ -60,7 +60,8 @@ pub(super) fn unpack_six_bit<W: Word>(block: impl Fields<W>) -> Scales<W> {
 
 #[inline(always)]
 fn eight_levels<W: Word>(first: W, nibbles: W) -> [W; 4] {
-    [first & each_byte(0x3f), nibbles & each_byte(0xf) | first >> 2 & each_byte(0x30), first & 0, first & 0]
+    let zero = first.cleared();
+    [first & each_byte(0x3f), nibbles & each_byte(0xf) | first >> 2 & each_byte(0x30), zero, zero]
 }
 
 /// Writes `d`, `dmin` and `scales`, which Q5_K has at the same offsets.

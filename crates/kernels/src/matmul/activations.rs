@@ -4,14 +4,13 @@
 use std::fmt;
 use std::mem::offset_of;
 
-use bytemuck::{Pod, Zeroable, bytes_of_mut, cast, cast_mut, cast_slice, cast_slice_mut};
+use bytemuck::{Pod, Zeroable, cast, cast_mut, cast_slice, cast_slice_mut};
 use half::bf16;
-use half::slice::HalfFloatSliceExt;
 
 use super::unpack::STEPS;
 use super::{SPAN, UNIT, UNITS};
 use crate::context::{Buffer, Pool, SharedOutput};
-use crate::formats::convert;
+use crate::formats::narrow;
 use crate::simd::{F32s, Kernel, MAX_LANES, Simd, U32s};
 use crate::view::count;
 use crate::{Context, Error, Isa, View};
@@ -109,11 +108,7 @@ impl TokenSpans<'_, F32Span> {
     /// Rounds to `bf16`, and puts two in the place of each `f32`.
     pub fn pair(&mut self, isa: Isa, values: &[f32]) {
         for (span, values) in values.chunks(2 * SPAN).enumerate() {
-            let pairs = &mut bytes_of_mut(self.span(span))[..2 * values.len()];
-            if !convert::<f32, bf16>(isa, cast_slice(values), pairs) {
-                // The fast conversion can turn a NaN into a number.
-                cast_slice_mut::<_, bf16>(pairs).convert_from_f32_slice(values);
-            }
+            narrow::<bf16>(isa, values, &mut cast_slice_mut(self.span(span))[..values.len()]);
         }
     }
 

@@ -1,15 +1,16 @@
 //! Batched products of plain floats, tile by tile on faer.
 #![allow(unsafe_code)]
 
-use bytemuck::Pod;
+use bytemuck::{Pod, cast_slice};
 use faer::linalg::matmul::matmul;
 use faer::{Accum, MatMut, MatRef, Par};
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
 use crate::context::{SharedOutput, carve};
+use crate::formats::{Lanes, narrow};
 use crate::view::{MAX_RANK, count};
-use crate::{Context, Error, View};
+use crate::{Context, Error, Isa, View};
 
 /// The side of a tile. Tiles depend on the shapes alone, and so the results do not depend on the threads.
 const TILE: usize = 256;
@@ -20,10 +21,11 @@ const SHARE_FROM: usize = 128 << 10;
 pub trait Element: Pod + Send + Sync + sealed::Tile {}
 
 mod sealed {
+    use super::{Isa, MatRef};
+
     pub trait Tile: Sized {
         /// The product of at most a tile's worth of rows and columns, in row-major order.
-        fn product<'a>(lhs: faer::MatRef<Self>, rhs: faer::MatRef<Self>, scratch: &'a mut [u8])
-        -> &'a [Self];
+        fn product<'a>(isa: Isa, lhs: MatRef<Self>, rhs: MatRef<Self>, scratch: &'a mut [u8]) -> &'a [Self];
     }
 }
 
@@ -31,8 +33,8 @@ macro_rules! elements {
     ($($type:ty = $product:ident),*) => {$(
         impl Element for $type {}
         impl sealed::Tile for $type {
-            fn product<'a>(lhs: MatRef<Self>, rhs: MatRef<Self>, scratch: &'a mut [u8]) -> &'a [Self] {
-                $product(lhs, rhs, scratch)
+            fn product<'a>(isa: Isa, lhs: MatRef<Self>, rhs: MatRef<Self>, scratch: &'a mut [u8]) -> &'a [Self] {
+                $product(isa, lhs, rhs, scratch)
             }
         }
     )*};
@@ -40,6 +42,7 @@ macro_rules! elements {
 elements!(f32 = native, f64 = native, f16 = widened, bf16 = widened);
 
 fn native<'a, T: Pod + faer::traits::RealField>(
+    _: Isa,
     lhs: MatRef<T>,
     rhs: MatRef<T>,
     mut scratch: &'a mut [u8],
@@ -50,7 +53,7 @@ fn native<'a, T: Pod + faer::traits::RealField>(
     out
 }
 
-fn widened<'a, T: Pod>(lhs: MatRef<T>, rhs: MatRef<T>, mut scratch: &'a mut [u8]) -> &'a [T]
+fn widened<'a, T: Lanes>(isa: Isa, lhs: MatRef<T>, rhs: MatRef<T>, mut scratch: &'a mut [u8]) -> &'a [T]
 where
     [T]: HalfFloatSliceExt,
 {
@@ -58,29 +61,25 @@ where
     let [sums, left, right] = [len, TILE * TILE, TILE * TILE].map(|len| carve::<f32>(&mut scratch, len));
     for first in (0..lhs.ncols()).step_by(TILE) {
         let depth = TILE.min(lhs.ncols() - first);
-        let (lhs, rhs) = (widen(lhs.subcols(first, depth), left), widen(rhs.subrows(first, depth), right));
+        let (lhs, rhs) =
+            (widen(isa, lhs.subcols(first, depth), left), widen(isa, rhs.subrows(first, depth), right));
         let sums = MatMut::from_row_major_slice_mut(sums, lhs.nrows(), rhs.ncols());
         matmul(sums, if first == 0 { Accum::Replace } else { Accum::Add }, lhs, rhs, 1.0, Par::Seq);
     }
     let out = carve::<T>(&mut scratch, len);
-    out.convert_from_f32_slice(sums);
+    narrow(isa, sums, out);
     out
 }
 
-fn widen<'a, T: Pod>(tile: MatRef<T>, buffer: &'a mut [f32]) -> MatRef<'a, f32>
-where
-    [T]: HalfFloatSliceExt,
-{
+fn widen<'a, T: Lanes>(isa: Isa, tile: MatRef<T>, buffer: &'a mut [f32]) -> MatRef<'a, f32> {
     if tile.row_stride() == 1 && tile.col_stride() != 1 {
-        return widen(tile.transpose(), buffer).transpose();
+        return widen(isa, tile.transpose(), buffer).transpose();
     }
     let buffer = &mut buffer[..tile.nrows() * tile.ncols()];
     for (row, out) in tile.row_iter().zip(buffer.chunks_exact_mut(tile.ncols())) {
-        if let Some(row) = row.try_as_row_major() {
-            row.as_slice().convert_to_f32_slice(out);
-        } else {
-            let gathered: [T; TILE] = std::array::from_fn(|column| row[column.min(out.len() - 1)]);
-            gathered[..out.len()].convert_to_f32_slice(out);
+        match row.try_as_row_major() {
+            Some(row) => crate::decode::floats::<T>(isa, cast_slice(row.as_slice()), out),
+            None => out.iter_mut().zip(row.iter()).for_each(|(out, &element)| *out = element.into()),
         }
     }
     MatRef::from_row_major_slice(buffer, tile.nrows(), tile.ncols())
@@ -126,7 +125,9 @@ impl Context {
                     (tile / across / down, tile / across % down * TILE, tile % across * TILE);
                 let lhs = matrix(&lhs, &batch, index).subrows(row, TILE.min(m - row));
                 let rhs = matrix(&rhs, &batch, index).subcols(column, TILE.min(n - column));
-                for (offset, sums) in T::product(lhs, rhs, scratch).chunks_exact(rhs.ncols()).enumerate() {
+                for (offset, sums) in
+                    T::product(self.isa, lhs, rhs, scratch).chunks_exact(rhs.ncols()).enumerate()
+                {
                     // SAFETY: tiles do not overlap, and each is given to one thread.
                     unsafe { out.part((index * m + row + offset) * n + column, sums.len()) }
                         .copy_from_slice(sums);

@@ -62,11 +62,10 @@ impl Sorter {
         let (order, ends) = (self.order.resize::<usize>(choices.len())?, self.ends.resize::<usize>(count)?);
         ends.fill(0);
         for (position, &expert) in choices.iter().enumerate() {
-            *ends.get_mut(expert as usize).ok_or_else(|| Error::NoSuchExpert {
-                position,
-                expert,
-                count,
-            })? += 1;
+            let Some(end) = ends.get_mut(expert as usize) else {
+                return Err(Error::NoSuchExpert { position, expert, count });
+            };
+            *end += 1;
         }
         let mut start = 0;
         for end in &mut *ends {

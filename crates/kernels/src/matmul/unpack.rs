@@ -64,8 +64,8 @@ impl<B: Layout<N, G>, const N: usize, const G: usize> Blocks<B, N, G> {
     #[inline(always)]
     fn unit<S: Simd>(block: Interleaved<S>, stored: &Scales<U32s<S>>, first: usize) -> Unit<S> {
         let mut unit = [block.s.broadcast(0); OFFSETS + 2];
-        for step in 0..STEPS {
-            unit[step] = unpack_four(block.s, B::CODES, block, first + 4 * step).1;
+        for (step, codes) in unit[..STEPS].iter_mut().enumerate() {
+            *codes = unpack_four(block.s, B::CODES, block, first + 4 * step).1;
         }
         for half in 0..2 {
             let group = (first + half * UNIT / 2) / N;
