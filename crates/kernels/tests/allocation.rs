@@ -4,7 +4,7 @@ mod common;
 
 use std::alloc::System;
 
-use blockquant::{Context, Format, Int8Activations, Route, View, f16};
+use blockquant::{Context, Format, Int8Activations, Isa, Route, View, f16};
 use common::inputs::Random;
 use common::products::Weights;
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
@@ -38,8 +38,11 @@ fn a_warm_context_allocates_nothing() {
                 context.dot(&values[..256], weights.format, row).unwrap();
                 context.dot_int8(&rounded, 1, weights.format, row).unwrap();
             }
-            context.matmul_dense(strided, tall, &mut out).unwrap();
-            context.matmul_dense(half.transpose().unwrap(), half, &mut half_out).unwrap();
+            // With its other back ends, faer allocates in each call.
+            if Isa::available().any(|isa| isa.name() == "avx2") {
+                context.matmul_dense(strided, tall, &mut out).unwrap();
+                context.matmul_dense(half.transpose().unwrap(), half, &mut half_out).unwrap();
+            }
             region.change().allocations + region.change().reallocations
         };
         assert!(allocations() > 0);

@@ -90,12 +90,13 @@ fn check_dense<T>(
     });
     let audit = oracle::audit_matmul(&lhs, &rhs).unwrap();
 
-    let [alone, shared] = [1, 3].map(|threads| {
+    let product = |mut context: Context| {
         let mut out = vec![make(9.0); audit.product.data().len()];
-        Context::with_threads(threads).unwrap().matmul_dense(views[0], views[1], &mut out).unwrap();
+        context.matmul_dense(views[0], views[1], &mut out).unwrap();
         out
-    });
-    assert!(alone == shared);
+    };
+    let alone = product(Context::new());
+    assert!(contexts(3).all(|context| product(context) == alone));
     for ((&found, exact), magnitude) in alone.iter().zip(audit.product.data()).zip(audit.magnitude.data()) {
         // The audit's own sum has as much error as one in `f64`, and `f16` has subnormals below 2⁻¹⁴.
         let bound = 2.0 * k as f64 * magnitude / 2f64.powi(summed_in)
@@ -174,6 +175,16 @@ fn outputs_that_go_past_the_caches_are_right() {
 fn dense_products_of_many_tiles_are_right() {
     check_dense_types(&[[2, 1]], [260, 30, 270], 1);
     check_dense_types(&[], [5, 600, 7], 2);
+}
+
+#[test]
+fn dense_operands_may_repeat_their_rows_or_columns() {
+    let (values, mut out) = (Vec::from_iter((0..100).map(|index| index as f32)), vec![0.0; 100 * 100]);
+    let rows = View::new(&values, &[1, 100]).unwrap().broadcast(&[100, 100]).unwrap();
+    Context::new().matmul_dense(rows, rows.transpose().unwrap(), &mut out).unwrap();
+    assert!(out.iter().all(|&sum| sum == 328_350.0));
+    Context::new().matmul_dense(rows.transpose().unwrap(), rows, &mut out).unwrap();
+    assert!(out.iter().enumerate().all(|(index, &sum)| sum == (100 * (index / 100) * (index % 100)) as f32));
 }
 
 #[test]

@@ -6,7 +6,6 @@ use std::str::FromStr;
 use anyhow::Context;
 use blockquant::{Encoder, Format, Search};
 
-#[allow(dead_code)]
 #[path = "../../../kernels/tests/common/inputs.rs"]
 mod inputs;
 pub use inputs::Random;

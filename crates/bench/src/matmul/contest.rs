@@ -9,7 +9,7 @@ use anyhow::ensure;
 use blockquant::{Context, Format, Matrix, Route, View};
 
 use super::case::{Case, Shape};
-use super::peer::{Peer, Tensors};
+use super::peer::{Graph, Peer, Tensors};
 use crate::timing::fastest_within;
 
 const ROUNDS: usize = 3;
@@ -97,11 +97,18 @@ impl<'a> Contest<'a> {
         }
 
         let [exact, rounded, _] = ours.map(|mut ours| ours.outs.swap_remove(0));
-        let errors =
-            Vec::from_iter(llama.iter().chain(&ik).map(|graph| relative_error(&graph.result(), &exact)));
-        ensure!(errors.iter().all(|&error| error < 0.1), "{format} {shape}: the peers are off by {errors:?}");
-        let error = relative_error(&rounded, &exact)
-            / errors[..llama.len()].iter().copied().fold(f64::INFINITY, f64::min);
+        let errors = |graphs: &[Graph]| {
+            Vec::from_iter(graphs.iter().map(|graph| relative_error(&graph.result(), &exact)))
+        };
+        let (llama_errors, agrees) =
+            (errors(&llama), |errors: &[f64]| errors.iter().all(|&error| error < 0.1));
+        ensure!(agrees(&llama_errors), "{format} {shape}: llama.cpp is off by {llama_errors:?}");
+        if !agrees(&errors(&ik)) {
+            eprintln!(
+                "{format} {shape}, batch {batch}: ik_llama.cpp's product is wrong; its speed counts all the same"
+            );
+        }
+        let error = relative_error(&rounded, &exact) / llama_errors.into_iter().fold(f64::INFINITY, f64::min);
         let ([f32, int8, int8_borrowed, llama, ik], candle) = (speeds, self.candle(batch, threads)?);
         Ok(Outcome { format, shape, batch, threads, int8, int8_borrowed, f32, llama, ik, candle, error })
     }

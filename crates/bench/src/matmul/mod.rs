@@ -26,11 +26,7 @@ pub struct Arguments {
     #[arg(long)]
     candle: Option<PathBuf>,
     /// Shapes of weights, as the length of a row x the number of rows
-    #[arg(
-        long,
-        value_delimiter = ',',
-        default_value = "576x1536,2048x8192,4096x14336,768x50257,1280x1001,2080x3000"
-    )]
+    #[arg(long, value_delimiter = ',', default_value = "576x1536,2048x8192,4096x14336,768x50257,1280x1001")]
     shapes: Vec<Shape>,
     /// Formats of weights
     #[arg(

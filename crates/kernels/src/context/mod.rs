@@ -15,8 +15,8 @@ use crate::{Error, Isa};
 
 /// The instruction set, threads and working memory for products and copies.
 ///
-/// Keep one and reuse it: once it has seen the largest operands, a call allocates nothing. No result
-/// depends on the number of threads.
+/// Keep one and reuse it: a call allocates nothing once the context has seen its shapes, format and route.
+/// No result depends on the number of threads.
 pub struct Context {
     pub(crate) isa: Isa,
     pub(crate) pool: Pool,

@@ -117,13 +117,14 @@ impl Drop for Posted<'_> {
 impl Board {
     /// Runs `job` here, and on each helper that turns up before it has ended here.
     fn post(&self, helpers: &[JoinHandle<()>], scratch: &mut Scratch, job: Job) {
+        self.panicked.store(false, Relaxed);
         self.job.store((&raw const job).cast_mut().cast(), Relaxed);
         self.state.fetch_add(NEXT_JOB + OPEN, Release);
         let posted = Posted(self);
         helpers.iter().for_each(|helper| helper.thread().unpark());
         job(0, scratch.bytes());
         drop(posted);
-        assert!(!self.panicked.swap(false, Relaxed), "a helper thread panicked");
+        assert!(!self.panicked.load(Relaxed), "a helper thread panicked");
     }
 
     fn help(&self, thread: usize, mut scratch: Scratch) {

@@ -91,6 +91,9 @@ impl Context {
     /// Batch axes are matched from the right, and one that is missing or of length 1 is broadcast. An axis of
     /// `lhs` may also be a multiple of that of `rhs`: consecutive matrices then share one, as query heads
     /// share keys. Half-precision sums are kept in `f32` and rounded once. Any strides are read in place.
+    ///
+    /// faer picks its own instructions, whatever the context's set. On x86-64 with AVX2 it allocates once in each
+    /// thread, and elsewhere in each call with large tiles.
     pub fn matmul_dense<T: Element>(
         &mut self,
         lhs: View<T>,

@@ -203,8 +203,10 @@ pub(super) fn lane_by_lane<D: Dot>(
                     }
                     let scaled = product.signed_to_float() * U32s(s, unit[SCALES + half]).as_float();
                     term += scaled * U32s(s, fields[SCALE][index]).as_float();
-                    term += U32s(s, unit[OFFSETS + half]).as_float()
-                        * U32s(s, fields[TOTALS + half][index]).as_float();
+                    if coding.affine {
+                        term += U32s(s, unit[OFFSETS + half]).as_float()
+                            * U32s(s, fields[TOTALS + half][index]).as_float();
+                    }
                 }
                 sum += first_units.lt(count as f32 - index as f32).select(term, 0.0);
             }

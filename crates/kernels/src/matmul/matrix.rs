@@ -142,8 +142,8 @@ impl Context {
         let Matrix { format, rows, columns, row_bytes, interleaved_for, .. } = *weights;
         let rearranges = format.is_quantized() && interleaved_for.is_none();
         let moved_rows = if rearranges { rows - rows % self.isa.lanes() } else { 0 };
-        let (moved, rest) =
-            (moved_rows * weights.padded_row_bytes(), &weights.bytes()[moved_rows * row_bytes..]);
+        let moved = if moved_rows > 0 { moved_rows * weights.padded_row_bytes() } else { 0 };
+        let rest = &weights.bytes()[moved_rows * row_bytes..];
 
         let mut buffer = Buffer::default();
         let (panels, after) = buffer.resize(moved + rest.len())?.split_at_mut(moved);

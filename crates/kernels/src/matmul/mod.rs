@@ -80,6 +80,7 @@ impl Context {
     }
 
     /// [`Context::matmul`] by [`Route::Int8`], for activations that [`Context::quantize`] has rounded.
+    /// For block formats, the results are the same to the bit.
     pub fn matmul_int8(
         &mut self,
         activations: &Int8Activations,

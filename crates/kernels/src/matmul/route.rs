@@ -15,9 +15,11 @@ pub enum Route {
     /// Rounds activations to 8 bits, with a scale for each 32, and is several times as fast.
     ///
     /// Rounding adds at most `Σ |wₖ| · peakₖ / 253`, where `peakₖ` is the largest magnitude among the 32
-    /// activations around `aₖ`. The bound of [`Route::F32`] holds for the rest, with `|w| + 2·|minimum|` in
-    /// place of `|w|` in formats that have minimums. For float weights, activations are rounded only as far
-    /// as that gains speed.
+    /// activations around `aₖ`, but at least 2⁻¹¹⁹. Add to that the bound of [`Route::F32`], with
+    /// `|w| + 2·|minimum|` in place of `|w|` in formats that have minimums.
+    ///
+    /// For float weights, activations are rounded only where that gains speed: to `bf16`, for BF16 rows of
+    /// even length on a CPU with AVX-512 BF16, which also reads weights below 2⁻¹²⁶ as zero.
     Int8,
 }
 

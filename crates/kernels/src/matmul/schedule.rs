@@ -81,6 +81,8 @@ impl Product<'_> {
         for first in (0..tokens).step_by(slab_len) {
             let slab = first..tokens.min(first + slab_len);
             memory.batches.clear();
+            // The most that any choice of matrices can need.
+            memory.batches.reserve(weights.len() + slab.len() / BATCH);
             memory.batches.extend(schedule.batches(slab.clone()));
             let operand = self.stage(isa, pool, &mut memory.spans, slab)?;
             Tasks { operand, first, batches: &memory.batches, weights, schedule, out: &out }.run(isa, pool);

@@ -52,6 +52,8 @@ pub(super) struct Blocks<B, const N: usize, const G: usize>(PhantomData<B>);
 
 impl<B: Layout<N, G>, const N: usize, const G: usize> Blocks<B, N, G> {
     const UNITS_IN_BLOCK: usize = N * G / UNIT;
+    /// With the padding that a prepared span has.
+    const SPAN_BYTES: usize = (SPAN / (N * G) * size_of::<B>()).next_multiple_of(4);
     /// How many blocks it takes until one starts on a word again, as each span does.
     const PERIOD: usize = {
         let mut blocks = 1;
@@ -111,7 +113,7 @@ impl<B: Layout<N, G>, const N: usize, const G: usize> Unpack for Blocks<B, N, G>
                 if first == 0 {
                     stored = B::unpack_scales(block);
                 }
-                ahead.fetch(index, S::LANES * size_of::<B>() / Self::UNITS_IN_BLOCK);
+                ahead.fetch(index, S::LANES * Self::SPAN_BYTES / UNITS);
                 each(index, &Self::unit(block, &stored, first));
             });
         }

@@ -22,7 +22,8 @@ pub(crate) trait DotKernel {
 
 /// An instruction set that this CPU has and that passed its self-check.
 ///
-/// Every set encodes and decodes to the same bits. The last bits of a product may differ between sets.
+/// Every set encodes and decodes to the same bits. Products differ between sets, within their
+/// [route's](crate::Route) bound.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Isa(Set);
 
