@@ -1,22 +1,15 @@
 //! Whole files: both commands as a user runs them, with the input in the page cache.
 
 use std::ffi::OsStr;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::path::Path;
-use std::process::{Command, Stdio};
-use std::time::Instant;
+use std::process::Command;
 
-use anyhow::{Context, ensure};
 use blockquant_model::Preset;
-use wait4::Wait4;
 
 use crate::Arguments;
-
-struct Run {
-    seconds: f64,
-    peak_bytes: u64,
-}
+use crate::process::{Run, fastest};
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let ours = std::env::current_exe()?.with_file_name("blockquant");
@@ -41,7 +34,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
                 command
                     .args([&arguments.model, output])
                     .args([preset.to_string(), arguments.threads.to_string()]);
-                fastest(&mut command, &arguments.model, output).with_context(|| format!("{command:?}"))
+                fastest(&mut command, std::slice::from_ref(&arguments.model), &[output.into()])
             };
             let best = quantize(&ours, &["quantize"], &our_file)?;
             let exact = quantize(&ours, &["quantize", "--search", "ggml"], &our_file)?;
@@ -60,29 +53,6 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
         }
     }
     Ok(())
-}
-
-/// The fastest of three runs, or of fewer once they have taken 15 seconds.
-fn fastest(command: &mut Command, input: &Path, output: &Path) -> anyhow::Result<Run> {
-    let mut runs: Vec<Run> = Vec::new();
-    while runs.len() < 3 && runs.iter().map(|run| run.seconds).sum::<f64>() < 15.0 {
-        runs.push(time(command, input, output)?);
-    }
-    runs.into_iter().min_by(|a, b| a.seconds.total_cmp(&b.seconds)).context("nothing was timed")
-}
-
-/// Each run starts alike: no old output, a cached input, and no earlier run's data still to be written.
-fn time(command: &mut Command, input: &Path, output: &Path) -> anyhow::Result<Run> {
-    if output.exists() {
-        fs::remove_file(output)?;
-    }
-    io::copy(&mut File::open(input)?, &mut io::sink())?;
-    let start = Instant::now();
-    let ended = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?.wait4()?;
-    let seconds = start.elapsed().as_secs_f64();
-    ensure!(ended.status.success(), "{}", ended.status);
-    File::open(output)?.sync_all()?;
-    Ok(Run { seconds, peak_bytes: ended.rusage.maxrss })
 }
 
 fn same_bytes(a: &Path, b: &Path) -> io::Result<bool> {

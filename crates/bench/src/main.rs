@@ -1,5 +1,6 @@
 //! Times blockquant beside a natively built llama.cpp, on real weights, and prints the ratios.
 
+mod convert;
 mod copy;
 mod decode;
 mod encode;
@@ -7,6 +8,7 @@ mod files;
 mod ggml;
 mod limits;
 mod matmul;
+mod process;
 mod sample;
 mod timing;
 
@@ -20,14 +22,15 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 #[command(args_conflicts_with_subcommands = true, arg_required_else_help = true)]
 struct Command {
     #[command(subcommand)]
-    kernels: Option<Kernels>,
+    other: Option<Other>,
     #[command(flatten)]
     model: Option<Arguments>,
 }
 
-/// Measurements that need no model
 #[derive(Subcommand)]
-enum Kernels {
+enum Other {
+    /// Time the way from a Hugging Face folder to finished files
+    Convert(convert::Arguments),
     /// Time quantized products, in billions of operations a second
     Matmul(matmul::Arguments),
     /// Time indexed, dense and single-row products
@@ -73,10 +76,11 @@ enum Part {
 fn main() -> anyhow::Result<()> {
     let command = Command::parse();
     println!("Instruction set: {}", Isa::from_env()?);
-    match command.kernels {
-        Some(Kernels::Matmul(arguments)) => matmul::run(&arguments),
-        Some(Kernels::Products { threads }) => matmul::others::run(threads),
-        Some(Kernels::Copy { threads }) => copy::run(&threads),
+    match command.other {
+        Some(Other::Convert(arguments)) => convert::run(&arguments),
+        Some(Other::Matmul(arguments)) => matmul::run(&arguments),
+        Some(Other::Products { threads }) => matmul::others::run(threads),
+        Some(Other::Copy { threads }) => copy::run(&threads),
         None => quantization(command.model.expect("clap requires a model or a subcommand")),
     }
 }

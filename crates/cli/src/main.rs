@@ -1,7 +1,11 @@
 //! The `blockquant` command: arguments in, results out.
 
+mod compare;
+mod dequantize;
 mod inspect;
+mod interrupt;
 mod output;
+mod progress;
 mod quantize;
 
 use std::io::{self, ErrorKind, Write};
@@ -14,6 +18,8 @@ use clap::Parser;
 #[command(name = "blockquant", version)]
 enum Command {
     Quantize(Box<quantize::Arguments>),
+    Dequantize(dequantize::Arguments),
+    Compare(compare::Arguments),
     Inspect(inspect::Arguments),
 }
 
@@ -41,6 +47,8 @@ fn run(matches: &clap::ArgMatches) -> anyhow::Result<()> {
     let mut out = io::BufWriter::new(io::stdout().lock());
     match clap::FromArgMatches::from_arg_matches(matches)? {
         Command::Quantize(arguments) => quantize::run(*arguments, matches, &mut out)?,
+        Command::Dequantize(arguments) => dequantize::run(arguments, &mut out)?,
+        Command::Compare(arguments) => compare::run(arguments, &mut out)?,
         Command::Inspect(arguments) => inspect::run(arguments, &mut out)?,
     }
     Ok(out.flush()?)

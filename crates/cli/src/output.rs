@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use blockquant_model::Totals;
+use blockquant_model::{Report, Totals};
 
 /// Escapes control characters, so that text from a file cannot steer the terminal.
 pub fn printable(text: &str) -> String {
@@ -58,4 +58,19 @@ pub fn breakdown(out: &mut impl Write, totals: &Totals) -> io::Result<()> {
         [total.kind.clone(), total.tensors.to_string(), total.weights.to_string(), size(total.bytes), share]
     });
     table(out, ["type", ">tensors", ">weights", ">size", ">share"], rows)
+}
+
+pub fn notes(out: &mut impl Write, notes: &[String]) -> io::Result<()> {
+    notes.iter().try_for_each(|note| writeln!(out, "Note: {}", printable(note)))
+}
+
+/// The line that names a report's outputs, which are called `several` if there is more than one.
+pub fn written(out: &mut impl Write, verb: &str, report: &Report, several: &str) -> io::Result<()> {
+    let files = match &report.outputs[..] {
+        [first, _, ..] => format!("{} {several} from {}", report.outputs.len(), printable(first)),
+        only => printable(&only.concat()),
+    };
+    let (from, to, bits) =
+        (size(report.input_bytes), size(report.output_bytes), report.totals.bits_per_weight);
+    writeln!(out, "{verb} {files}: {}, {to} from {from}, {bits:.2} bits per weight", report.preset)
 }

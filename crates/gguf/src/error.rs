@@ -54,6 +54,8 @@ pub enum Fault {
     Tensor { name: BString, problem: String },
     #[error("the range is not inside tensor {0}")]
     OutOfRange(usize),
+    #[error("the new metadata does not take the same room as the old")]
+    MetadataMoved,
 
     #[error("this is shard {number} of {count}; start from the first")]
     NotFirstShard { number: u64, count: u64 },
@@ -74,7 +76,8 @@ pub enum Fault {
 }
 
 impl Fault {
-    pub(crate) fn check_limit(what: &'static str, claimed: u64, limit: u64) -> Result<u64, Self> {
+    /// Passes on a claimed size, unless it is over its limit.
+    pub fn check_limit(what: &'static str, claimed: u64, limit: u64) -> Result<u64, Self> {
         if claimed <= limit { Ok(claimed) } else { Err(Self::OverLimit { what, claimed, limit }) }
     }
 }

@@ -122,11 +122,28 @@ impl Layout {
         extents.iter_mut().for_each(|extent| *extent = extent.start + data_start..extent.end + data_start);
         Ok(Self { header, extents, file_len: data_start + offset })
     }
+
+    /// Any header, and then the tensors without padding.
+    pub fn packed(header: Vec<u8>, tensors: &[Tensor]) -> Result<Self, Fault> {
+        let (mut extents, mut file_len) = (Vec::new(), header.len() as u64);
+        for tensor in tensors {
+            tensor.check()?;
+            let bytes = tensor.bytes().ok_or_else(|| tensor.fault(format!("has {}", tensor.kind)))?;
+            extents.push(file_len..file_len + bytes);
+            file_len += bytes;
+        }
+        Ok(Self { header, extents, file_len })
+    }
 }
 
 /// The size of the file that would hold this metadata and these tensors.
 pub fn file_size(metadata: &Metadata, tensors: &[Tensor]) -> Result<u64, Fault> {
     Ok(Layout::new(metadata, tensors)?.file_len)
+}
+
+/// The header of that file.
+pub fn header_bytes(metadata: &Metadata, tensors: &[Tensor]) -> Result<Vec<u8>, Fault> {
+    Ok(Layout::new(metadata, tensors)?.header)
 }
 
 /// The position in the file of `len` bytes at `offset` in a tensor.

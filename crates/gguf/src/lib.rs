@@ -27,7 +27,7 @@ mod header;
 mod imatrix;
 mod input;
 mod metadata;
-mod positioned;
+pub mod positioned;
 mod reader;
 pub mod shards;
 mod tensor;
@@ -35,7 +35,7 @@ mod value;
 mod writer;
 
 pub use error::{Error, Fault};
-pub use header::{MAX_ENTRIES, MAX_HEADER_BYTES, file_size};
+pub use header::{MAX_ENTRIES, MAX_HEADER_BYTES, file_size, header_bytes};
 pub use imatrix::{Entry, Imatrix};
 pub use metadata::Metadata;
 pub use reader::Reader;

@@ -2,10 +2,18 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
+use std::path::Path;
 
-use crate::Fault;
+use crate::error::within;
+use crate::{Error, Fault};
 
-pub(crate) fn read(file: &File, offset: u64, buffer: &mut [u8]) -> Result<(), Fault> {
+/// Opens a regular file that is not a Git LFS pointer, and gives its length.
+pub fn open(path: &Path) -> Result<(File, u64), Error> {
+    within(path, || crate::input::open(path)).map(|(file, len, _)| (file, len))
+}
+
+/// Fills `buffer` from byte `offset` of a file on.
+pub fn read(file: &File, offset: u64, buffer: &mut [u8]) -> Result<(), Fault> {
     read_exact_at(file, buffer, offset)
         .map_err(|error| if error.kind() == ErrorKind::UnexpectedEof { Fault::Shrank } else { error.into() })
 }

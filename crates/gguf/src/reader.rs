@@ -49,6 +49,11 @@ impl Reader {
         &self.header.metadata
     }
 
+    /// Moves the metadata out, which spares a copy of a vocabulary.
+    pub fn take_metadata(&mut self) -> Metadata {
+        std::mem::take(&mut self.header.metadata)
+    }
+
     /// The tensors, in the file's order.
     pub fn tensors(&self) -> &[Tensor] {
         &self.header.tensors

@@ -45,6 +45,11 @@ impl Destination {
         })
     }
 
+    /// The path, with any link followed.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
     fn folder(&self) -> &Path {
         self.path.parent().unwrap_or(&self.path)
     }
@@ -71,19 +76,50 @@ pub struct Writer {
     file: NamedTempFile,
     layout: Layout,
     tensors: Vec<(Tensor, AtomicU64)>,
+    durable: bool,
 }
 
 impl Writer {
     /// Starts a version 3 file that will hold these tensors, in this order.
     pub fn create(path: impl AsRef<Path>, metadata: &Metadata, tensors: &[Tensor]) -> Result<Self, Error> {
-        let destination = Destination::new(path.as_ref())?;
-        within(path.as_ref(), || {
-            let layout = Layout::new(metadata, tensors)?;
-            let file = destination.create_temporary()?;
+        Self::start(path.as_ref(), Layout::new(metadata, tensors), tensors)
+    }
+
+    /// Starts a file of another kind, such as safetensors: `header`, and then the tensors without padding.
+    pub fn with_header(path: impl AsRef<Path>, header: Vec<u8>, tensors: &[Tensor]) -> Result<Self, Error> {
+        Self::start(path.as_ref(), Layout::packed(header, tensors), tensors)
+    }
+
+    fn start(path: &Path, layout: Result<Layout, Fault>, tensors: &[Tensor]) -> Result<Self, Error> {
+        let destination = Destination::new(path)?;
+        within(path, || {
+            let (layout, file) = (layout?, destination.create_temporary()?);
             file.as_file().set_len(layout.file_len)?;
             let tensors = tensors.iter().map(|tensor| (tensor.clone(), AtomicU64::new(0))).collect();
-            Ok(Self { destination, file, layout, tensors })
+            // Without flushing, a power cut could take the old file and the new one.
+            Ok(Self { durable: destination.old.is_some(), destination, file, layout, tensors })
         })
+    }
+
+    /// Replaces the metadata with some that takes the same room.
+    pub fn amend(&mut self, metadata: &Metadata) -> Result<(), Error> {
+        within(&self.destination.path, || {
+            let layout = Layout::new(
+                metadata,
+                &Vec::from_iter(self.tensors.iter().map(|(tensor, _)| tensor.clone())),
+            )?;
+            if (&layout.extents, layout.file_len) != (&self.layout.extents, self.layout.file_len) {
+                return Err(Fault::MetadataMoved);
+            }
+            self.layout = layout;
+            Ok(())
+        })
+    }
+
+    /// Makes [`Writer::finish`] flush the file to disk, as it does anyway for one that replaces another.
+    #[must_use]
+    pub fn durable(self) -> Self {
+        Self { durable: true, ..self }
     }
 
     /// Writes `bytes` at byte `offset` of the tensor with this index. Write each byte once.
@@ -98,7 +134,7 @@ impl Writer {
 
     /// Checks that all data has arrived, and completes the file.
     pub fn finish(self) -> Result<Finished, Error> {
-        let Self { destination, file, layout, tensors } = self;
+        let Self { destination, file, layout, tensors, durable } = self;
         within(&destination.path, || {
             for (tensor, written) in tensors {
                 let written = written.into_inner();
@@ -108,8 +144,7 @@ impl Writer {
             }
             // The header goes last, so what a killed process leaves behind is not a GGUF file.
             positioned::write(file.as_file(), 0, &layout.header)?;
-            // Without this, a power cut could take the old file and the new one.
-            if destination.old.is_some() {
+            if durable {
                 file.as_file().sync_data()?;
             }
             Ok(())

@@ -1,4 +1,4 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use blockquant::Format;
 use blockquant_gguf::TensorType;
@@ -18,6 +18,17 @@ pub enum Error {
     #[error("{}: {cause}", path.display())]
     Io { path: PathBuf, cause: std::io::Error },
 
+    #[error("hf:{name}: {problem}")]
+    Hub { name: String, problem: String },
+    #[error("{}: {problem}", path.display())]
+    Checkpoint { path: PathBuf, problem: String },
+    #[error("the architecture {found:?} cannot be converted; those that can are {supported}")]
+    UnsupportedArchitecture { found: String, supported: String },
+    #[error("the checkpoint is already quantized with {0:?}; only F32, F16, BF16 and FP8 can be converted")]
+    Prequantized(String),
+
+    #[error("{0}")]
+    Usage(String),
     #[error("unknown type {name:?}; the choices are {choices}")]
     UnknownPreset { name: String, choices: String },
     #[error("{0} is a llama-quantize type that blockquant does not write")]
@@ -38,6 +49,8 @@ pub enum Error {
     AllLayersPruned,
     #[error("the output {} is the same file as the input {}", output.display(), input.display())]
     OutputIsInput { output: PathBuf, input: PathBuf },
+    #[error("another run is writing the shards of {}", .0.display())]
+    Busy(PathBuf),
 
     #[error("unknown architecture {0:?}; with --pure, which needs no knowledge of it, it can be quantized")]
     UnknownArchitecture(BString),
@@ -76,6 +89,20 @@ pub enum Error {
     NotFinite { tensor: BString, row: u64, column: u64 },
     #[error("tensor {tensor:?} has {value:e} at row {row}, column {column}, which overflows {format}")]
     Overflow { tensor: BString, row: u64, column: u64, value: f32, format: Format },
-    #[error("interrupted; nothing was written")]
+    #[error("tensor {tensor:?} has the shape {base:?} in the base, but {other:?} in the other model")]
+    ShapesDiffer { tensor: BString, base: Vec<u64>, other: Vec<u64> },
+    #[error("in the {role} model, {cause}")]
+    InModel { role: &'static str, cause: Box<Error> },
+    #[error("interrupted; no unfinished file was left")]
     Cancelled,
+}
+
+impl Error {
+    pub(crate) fn checkpoint(path: &Path, problem: impl ToString) -> Self {
+        Self::Checkpoint { path: path.into(), problem: problem.to_string() }
+    }
+
+    pub(crate) fn io(path: &Path) -> impl FnOnce(std::io::Error) -> Self {
+        |cause| Self::Io { path: path.into(), cause }
+    }
 }

@@ -1,5 +1,6 @@
 //! Quantizing a whole model: [`Plan::new`] decides and checks everything, and [`Plan::run`] streams the
-//! weights through the encoders.
+//! weights through the encoders. The model is a GGUF file or a Hugging Face checkpoint.
+//! [`Plan::dequantize`] goes the other way, and [`compare`] measures what was lost.
 //!
 //! ```no_run
 //! use blockquant_model::{Options, Plan, Progress};
@@ -12,18 +13,25 @@
 //! # Ok::<(), blockquant_model::Error>(())
 //! ```
 
+mod compare;
 mod error;
+mod fingerprint;
 mod inspect;
 mod options;
+mod page;
+mod pieces;
 mod pipeline;
 mod plan;
 mod recipe;
 mod report;
+mod source;
 
+pub use compare::{CompareOptions, Comparison, Distance, Side, TensorDistance, compare};
 pub use error::Error;
 pub use inspect::{FileSummary, Inspection, TensorSummary, inspect};
 pub use options::{KeyOverride, Options, TypeOverride, parse_tensor_type};
 pub use pipeline::Progress;
-pub use plan::{MAX_WEIGHTED_ROW, Plan};
+pub use plan::{Dequantization, MAX_WEIGHTED_ROW, Plan};
 pub use recipe::Preset;
 pub use report::{Fallback, Report, TensorReport, Totals, TypeTotal};
+pub use source::DownloadWatcher;

@@ -8,14 +8,16 @@ use blockquant::{Format, Search};
 use blockquant_gguf::{Value, shards};
 use fancy_regex::Regex;
 
-use crate::{Error, Preset};
+use crate::{DownloadWatcher, Error, Preset};
 
-/// How to quantize. The fields are llama-quantize's flags of the same names, and `search`.
+/// How to quantize. Most fields are the command's flags of the same names.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Options {
     /// The mixture of types.
     pub preset: Preset,
+    /// Further mixtures, each with outputs of its own, from the same reading of the input.
+    pub more_presets: Vec<Preset>,
     /// How scales are found.
     pub search: Search,
     /// An importance matrix, in either form.
@@ -42,10 +44,14 @@ pub struct Options {
     pub override_kv: Vec<KeyOverride>,
     /// Writes the same shards as the input has, instead of one file.
     pub keep_split: bool,
+    /// Writes shards of at most this many bytes, and keeps those that an earlier run finished.
+    pub split_max_size: Option<u64>,
     /// Lowers the bytes of tensor data in memory, which are about a megabyte for each thread.
     pub max_buffer_size: Option<u64>,
     /// How many threads encode; by default, one for each processor.
     pub threads: Option<NonZeroUsize>,
+    /// Is told how downloads go.
+    pub on_download: Option<DownloadWatcher>,
 }
 
 impl Options {
@@ -53,6 +59,7 @@ impl Options {
     pub fn new(preset: Preset) -> Self {
         Self {
             preset,
+            more_presets: Vec::new(),
             search: Search::default(),
             imatrix: None,
             include_weights: Vec::new(),
@@ -66,8 +73,10 @@ impl Options {
             prune_layers: Vec::new(),
             override_kv: Vec::new(),
             keep_split: false,
+            split_max_size: None,
             max_buffer_size: None,
             threads: None,
+            on_download: None,
         }
     }
 }

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use blockquant::{Format, Isa};
-use blockquant_gguf::{Reader, Tensor};
+use blockquant_gguf::Tensor;
 use serde::Serialize;
 
 use crate::Plan;
+use crate::plan::Target;
 
 /// A description of a plan. Sizes are exact.
 #[derive(Debug, Serialize)]
@@ -127,13 +128,22 @@ impl Totals {
 }
 
 impl Plan {
-    /// Describes what [`Plan::run`] does, without doing it.
+    /// Describes what [`Plan::run`] does for the first type, without doing it.
     pub fn report(&self) -> Report {
+        self.report_on(&self.targets[0])
+    }
+
+    /// [`Plan::report`] for each type.
+    pub fn reports(&self) -> Vec<Report> {
+        self.targets.iter().map(|target| self.report_on(target)).collect()
+    }
+
+    fn report_on(&self, whole: &Target) -> Report {
         let size = |tensor: &Tensor| tensor.bytes().unwrap_or(0);
         let mut fallbacks = BTreeMap::new();
         let mut tensors = Vec::new();
-        for step in &self.steps {
-            let target = self.target(step);
+        for step in &whole.steps {
+            let target = whole.tensor(step);
             if let Some(from) = step.choice.fell_back_from {
                 let new =
                     || Fallback { from: from.name(), to: target.kind.to_string(), tensors: 0, weights: 0 };
@@ -144,7 +154,7 @@ impl Plan {
             tensors.push(TensorReport {
                 name: target.name.to_string(),
                 shape: target.shape.clone(),
-                source_type: self.source(step).kind.to_string(),
+                source_type: self.source_of(step).kind.to_string(),
                 kind: target.kind.to_string(),
                 bytes: size(target),
                 rule: step.choice.rule.clone(),
@@ -153,23 +163,23 @@ impl Plan {
             });
         }
         let could_use =
-            self.steps.iter().filter(|step| step.conversion.is_some_and(|(_, to)| to.uses_importance()));
+            whole.steps.iter().filter(|step| step.conversion.is_some_and(|(_, to)| to.uses_importance()));
         let with_importance = tensors.iter().filter(|tensor| tensor.importance).count();
         Report {
-            preset: self.options.preset.name(),
+            preset: whole.preset.name(),
             search: self.options.search.name(),
             isa: Isa::active().name(),
             threads: self.threads(),
-            outputs: self.outputs.iter().map(|output| output.path.display().to_string()).collect(),
-            input_bytes: self.inputs.iter().map(Reader::file_size).sum(),
-            output_bytes: self.outputs.iter().map(|output| output.bytes).sum(),
+            outputs: whole.outputs.iter().map(|output| output.path.display().to_string()).collect(),
+            input_bytes: self.source.bytes,
+            output_bytes: whole.outputs.iter().map(|output| output.bytes).sum(),
             totals: Totals::of(
-                self.outputs.iter().flat_map(|output| &output.tensors).map(|tensor| (tensor, size(tensor))),
+                whole.outputs.iter().flat_map(|output| &output.tensors).map(|tensor| (tensor, size(tensor))),
             ),
             fallbacks: fallbacks.into_values().collect(),
             with_importance,
             without_importance: could_use.count() - with_importance,
-            notes: self.notes.clone(),
+            notes: whole.notes.clone(),
             tensors,
         }
     }

@@ -17,9 +17,9 @@ use clap::ArgMatches;
     args_override_self = true
 )]
 pub struct Arguments {
-    /// A GGUF file, or the first of its shards
+    /// A GGUF file or first shard, a Hugging Face folder, or hf:OWNER/NAME[@REVISION]
     pub input: PathBuf,
-    /// The output (default: ggml-model-TYPE.gguf beside INPUT), the type, and the number of threads
+    /// The output (default: ggml-model-TYPE.gguf beside INPUT), the type or several with commas, and the number of threads
     #[arg(value_name = "[OUTPUT] TYPE [THREADS]", required = true, allow_negative_numbers = true)]
     rest: Vec<OsString>,
 
@@ -65,6 +65,9 @@ pub struct Arguments {
     /// Write the same shards as the input has, instead of one file
     #[arg(long)]
     keep_split: bool,
+    /// Write shards of at most this size, such as 48G, and keep those that an earlier run finished
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    split_max_size: Option<u64>,
     /// Cap the tensor data in memory
     #[arg(long, value_name = "MIB", value_parser = clap::value_parser!(u32).range(1..))]
     max_buffer_size: Option<u32>,
@@ -79,7 +82,7 @@ pub struct Arguments {
 fn types_help() -> String {
     let names = Vec::from_iter(Preset::ALL.iter().map(|preset| preset.name())).join(", ");
     format!(
-        "Types, in any letter case or by llama.cpp's file type number:\n  {names}\n  Q3_K, Q4_K and Q5_K stand for their _M forms."
+        "Types, in any letter case or by llama.cpp's file type number:\n  {names}\n  Q3_K, Q4_K and Q5_K stand for their _M forms.\n  For several, put {{type}} in OUTPUT."
     )
 }
 
@@ -93,7 +96,15 @@ impl Arguments {
             [output, preset, threads] => (Some(output), preset, Some(threads)),
             _ => bail!("too many arguments; the form is INPUT [OUTPUT] TYPE [THREADS]"),
         };
-        let mut options = Options::new(preset.to_string_lossy().parse()?);
+        let presets = preset
+            .to_string_lossy()
+            .split(',')
+            .map(|name| name.trim().parse())
+            .collect::<Result<Vec<_>, _>>()?;
+        let mut options = Options::new(presets[0]);
+        options.more_presets = presets[1..].into();
+        options.split_max_size = self.split_max_size;
+        options.on_download = Some(crate::progress::downloads()?);
         options.threads = threads.map(|threads| parse_threads(threads)).transpose()?.flatten();
         options.search = self.search;
         options.imatrix = self.imatrix.clone();
@@ -127,12 +138,20 @@ impl Arguments {
 
 /// A misspelt type counts too. Otherwise `Q4_K_X 8` would write a file named `Q4_K_X` of file type 8.
 fn is_meant_as_type(argument: &OsStr) -> bool {
-    let text = argument.to_string_lossy().to_ascii_uppercase();
+    argument.to_string_lossy().to_ascii_uppercase().split(',').all(is_meant_as_one_type)
+}
+
+fn is_meant_as_one_type(text: &str) -> bool {
     let family = ["Q", "IQ", "TQ", "F", "FP", "BF", "MXFP", "NVFP"]
         .iter()
         .any(|family| text.strip_prefix(family).is_some_and(|rest| rest.starts_with(char::is_numeric)));
     (family && !text.contains(['.', '/', '\\', '-']))
         || !matches!(text.parse::<Preset>(), Err(Error::UnknownPreset { .. }))
+}
+
+fn parse_size(text: &str) -> anyhow::Result<u64> {
+    let size = text.parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64()).filter(|&bytes| bytes > 0);
+    size.context("a size is a number of bytes above 0, with an optional unit such as M, G or GiB")
 }
 
 /// As in llama-quantize, zero or less means one for each processor.

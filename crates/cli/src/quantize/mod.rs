@@ -1,69 +1,65 @@
 mod arguments;
-mod interrupt;
 
 use std::io::{self, Write};
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use blockquant_model::{Plan, Progress, Report};
-use indicatif::{ProgressBar, ProgressStyle};
+use blockquant_model::{Plan, Report};
 
 pub use arguments::Arguments;
 
-use crate::output::{self, count, percent, printable, size, table};
+use crate::output::{self, count, percent, size, table};
+use crate::progress;
 
 #[derive(serde::Serialize)]
-struct Outcome {
+struct Outcome<'a> {
     dry_run: bool,
     seconds: f64,
+    /// Of all the types together.
+    shards_kept: usize,
     #[serde(flatten)]
-    report: Report,
+    report: &'a Report,
 }
 
 pub fn run(arguments: Arguments, matches: &clap::ArgMatches, out: &mut impl Write) -> anyhow::Result<()> {
-    let start = Instant::now();
+    let (start, dry_run) = (Instant::now(), arguments.dry_run);
     let (output, options) = arguments.resolve(matches)?;
     let plan = Plan::new(&arguments.input, output.as_deref(), options)?;
-    let mut report = plan.report();
-    if !arguments.dry_run {
-        run_with_progress(&plan, report.totals.weights)?;
+    let (mut reports, mut shards_kept) = (plan.reports(), 0);
+    if !dry_run {
+        shards_kept = progress::run(&plan, reports[0].totals.weights)?;
     } else if let Err(obstacle) = plan.check_ready() {
-        report.notes.push(format!("a real run would fail: {obstacle}"));
+        reports[0].notes.push(format!("a real run would fail: {obstacle}"));
     }
-    let outcome = Outcome { dry_run: arguments.dry_run, seconds: start.elapsed().as_secs_f64(), report };
+    let seconds = start.elapsed().as_secs_f64();
     if arguments.json {
-        return Ok(output::json(out, &outcome)?);
+        return Ok(match &Vec::from_iter(reports.iter().map(|report| Outcome {
+            dry_run,
+            seconds,
+            shards_kept,
+            report,
+        }))[..]
+        {
+            [only] => output::json(out, only),
+            all => output::json(out, &all),
+        }?);
     }
-    if outcome.dry_run {
-        list_tensors(out, &outcome.report)?;
-    }
-    Ok(summarize(out, &outcome)?)
-}
-
-fn run_with_progress(plan: &Plan, weights: u64) -> anyhow::Result<()> {
-    let progress = std::sync::Arc::new(Progress::default());
-    let handle = progress.clone();
-    interrupt::on_interrupt(move || handle.cancel())?;
-
-    // The bar draws itself only on a terminal.
-    let bar = ProgressBar::new(weights)
-        .with_style(ProgressStyle::with_template("{wide_bar} {percent:>3}%  {eta} left")?);
-    let (running, ended) = mpsc::channel::<()>();
-    let result = thread::scope(|scope| {
-        let (bar, progress) = (&bar, &progress);
-        if !bar.is_hidden() {
-            scope.spawn(move || {
-                while ended.recv_timeout(Duration::from_millis(100)) == Err(RecvTimeoutError::Timeout) {
-                    bar.set_position(progress.weights_done());
-                }
-            });
+    for (index, report) in reports.iter().enumerate() {
+        if index > 0 {
+            writeln!(out)?;
         }
-        let _running = running;
-        plan.run(progress)
-    });
-    bar.finish_and_clear();
-    Ok(result?)
+        if dry_run {
+            list_tensors(out, report)?;
+        }
+        summarize(out, report, dry_run)?;
+    }
+    if shards_kept > 0 {
+        writeln!(out, "Kept {} that an earlier run had finished", count(shards_kept, "shard"))?;
+    }
+    if !dry_run {
+        let Report { search, threads, isa, .. } = reports[0];
+        writeln!(out, "Took {seconds:.2} s: {search} search, {}, {isa}", count(threads, "thread"))?;
+    }
+    Ok(())
 }
 
 fn list_tensors(out: &mut impl Write, report: &Report) -> io::Result<()> {
@@ -84,7 +80,7 @@ fn list_tensors(out: &mut impl Write, report: &Report) -> io::Result<()> {
     writeln!(out)
 }
 
-fn summarize(out: &mut impl Write, Outcome { dry_run, seconds, report }: &Outcome) -> io::Result<()> {
+fn summarize(out: &mut impl Write, report: &Report, dry_run: bool) -> io::Result<()> {
     output::breakdown(out, &report.totals)?;
     for fallback in &report.fallbacks {
         let (tensors, share) =
@@ -99,24 +95,6 @@ fn summarize(out: &mut impl Write, Outcome { dry_run, seconds, report }: &Outcom
         let all = count(report.with_importance + report.without_importance, "tensor");
         writeln!(out, "Imatrix: used for {} of the {all} that can use one", report.with_importance)?;
     }
-    for note in &report.notes {
-        writeln!(out, "Note: {}", printable(note))?;
-    }
-    let files = match &report.outputs[..] {
-        [first, _, ..] => format!("{} shards from {}", report.outputs.len(), printable(first)),
-        only => printable(&only.concat()),
-    };
-    let (verb, bits) = (if *dry_run { "Would write" } else { "Wrote" }, report.totals.bits_per_weight);
-    let (from, to) = (size(report.input_bytes), size(report.output_bytes));
-    writeln!(out, "{verb} {files}: {}, {to} from {from}, {bits:.2} bits per weight", report.preset)?;
-    if !dry_run {
-        writeln!(
-            out,
-            "Took {seconds:.2} s: {} search, {}, {}",
-            report.search,
-            count(report.threads, "thread"),
-            report.isa
-        )?;
-    }
-    Ok(())
+    output::notes(out, &report.notes)?;
+    output::written(out, if dry_run { "Would write" } else { "Wrote" }, report, "shards")
 }

@@ -180,7 +180,7 @@ fn broken_inputs_are_named() {
     sandbox.write("big.gguf", include_bytes!("../../../gguf/tests/fixtures/big.gguf"));
     refuses("big.gguf", &["big-endian"]);
     refuses("absent.gguf", &["absent.gguf"]);
-    refuses(".", &["not a regular file"]);
+    refuses(".", &["no config.json"]);
 }
 
 #[test]

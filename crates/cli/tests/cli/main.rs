@@ -1,9 +1,14 @@
 //! The command as users run it, on small synthetic models.
 
+mod checkpoints;
+mod compare;
+mod dequantize;
 mod faults;
+mod hub;
 #[path = "../../../kernels/tests/common/inputs.rs"]
 mod inputs;
 mod models;
+mod outputs;
 mod parity;
 #[cfg(unix)]
 mod safety;

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use blockquant::Format;
-use blockquant_gguf::{Entry, Imatrix, Reader, Tensor};
+use blockquant_gguf::{Entry, Imatrix, Tensor};
 use bstr::{BString, ByteSlice};
 
 use crate::recipe::names::{Role, layer};
@@ -12,15 +12,22 @@ use crate::{Error, Options};
 /// The longest row that can have importance. Such rows are held whole, so this bounds the memory.
 pub const MAX_WEIGHTED_ROW: u64 = 1 << 21;
 
-/// The imatrix with only the entries that the options keep; `None` if that leaves none.
-pub(super) fn open(options: &Options, inputs: &[Reader]) -> Result<Option<Imatrix>, Error> {
-    let (include, exclude) = (&options.include_weights, &options.exclude_weights);
-    if !include.is_empty() && !exclude.is_empty() {
+pub(crate) fn open(options: &Options) -> Result<Option<Imatrix>, Error> {
+    if !options.include_weights.is_empty() && !options.exclude_weights.is_empty() {
         return Err(Error::IncludeAndExclude);
     }
-    let Some(path) = &options.imatrix else { return Ok(None) };
-    let mut imatrix = Imatrix::open(path)?;
-    if strangers(&imatrix, inputs).len() == imatrix.entries.len()
+    Ok(options.imatrix.as_ref().map(Imatrix::open).transpose()?)
+}
+
+/// The imatrix with only the entries that the options keep; `None` if that leaves none.
+pub(crate) fn fit(
+    imatrix: Option<Imatrix>,
+    options: &Options,
+    tensors: &[Tensor],
+) -> Result<Option<Imatrix>, Error> {
+    let (include, exclude) = (&options.include_weights, &options.exclude_weights);
+    let Some(mut imatrix) = imatrix else { return Ok(None) };
+    if strangers(&imatrix, tensors).len() == imatrix.entries.len()
         && let Some((entry, Entry { shape, .. })) = imatrix.entries.pop_first()
     {
         return Err(Error::ForeignImatrix { entry, shape });
@@ -29,7 +36,7 @@ pub(super) fn open(options: &Options, inputs: &[Reader]) -> Result<Option<Imatri
     imatrix.entries.retain(|name, _| {
         (include.is_empty() || contains_any(name, include)) && !contains_any(name, exclude)
     });
-    let last_layer = inputs.iter().flat_map(Reader::tensors).filter_map(|tensor| layer(&tensor.name)).max();
+    let last_layer = tensors.iter().filter_map(|tensor| layer(&tensor.name)).max();
     if let Some((entry, Entry { shape, .. })) =
         imatrix.entries.iter().find(|(name, _)| layer(name) > last_layer)
     {
@@ -39,14 +46,14 @@ pub(super) fn open(options: &Options, inputs: &[Reader]) -> Result<Option<Imatri
 }
 
 /// The entries for which the model has no tensor.
-fn strangers<'a>(imatrix: &'a Imatrix, inputs: &[Reader]) -> Vec<&'a BString> {
-    let names: HashSet<_> = inputs.iter().flat_map(Reader::tensors).map(|tensor| &tensor.name).collect();
+fn strangers<'a>(imatrix: &'a Imatrix, tensors: &[Tensor]) -> Vec<&'a BString> {
+    let names: HashSet<_> = tensors.iter().map(|tensor| &tensor.name).collect();
     imatrix.entries.keys().filter(|name| !names.contains(name)).collect()
 }
 
-pub(super) fn notes(options: &Options, imatrix: Option<&Imatrix>, inputs: &[Reader]) -> Vec<String> {
+pub(crate) fn notes(options: &Options, imatrix: Option<&Imatrix>, tensors: &[Tensor]) -> Vec<String> {
     let filtered = !options.include_weights.is_empty() || !options.exclude_weights.is_empty();
-    match imatrix.map(|imatrix| strangers(imatrix, inputs)).as_deref() {
+    match imatrix.map(|imatrix| strangers(imatrix, tensors)).as_deref() {
         None if filtered => {
             vec!["no imatrix entry is left after --include-weights or --exclude-weights".into()]
         }
@@ -58,7 +65,7 @@ pub(super) fn notes(options: &Options, imatrix: Option<&Imatrix>, inputs: &[Read
 }
 
 /// The entry with which `tensor` is encoded to `format`.
-pub(super) fn entry(
+pub(crate) fn entry(
     imatrix: &Imatrix,
     tensor: &Tensor,
     format: Format,

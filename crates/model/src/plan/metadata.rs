@@ -2,23 +2,30 @@
 
 use std::collections::HashMap;
 
-use blockquant_gguf::{Imatrix, Metadata, Reader, Value, shards};
+use blockquant_gguf::{Imatrix, Metadata, Tensor, Value, shards};
 
 use crate::recipe::names::layer;
-use crate::{Options, Preset};
+use crate::source::Source;
+use crate::{Options, Preset, fingerprint};
 
 const FILE_TYPE: &str = "general.file_type";
 
-pub(super) fn for_output(inputs: &[Reader], imatrix: Option<&Imatrix>, options: &Options) -> Metadata {
-    let mut metadata = inputs[0].metadata().clone();
-    let file_type = match (options.preset.base, metadata.get(FILE_TYPE)) {
-        (Some(_), _) => Value::U32(options.preset.file_type),
+pub(super) fn for_output(
+    source: &Source,
+    imatrix: Option<&Imatrix>,
+    options: &Options,
+    preset: Preset,
+) -> Metadata {
+    let mut metadata = source.metadata.clone();
+    let file_type = match (preset.base, metadata.get(FILE_TYPE)) {
+        (Some(_), _) => Value::U32(preset.file_type),
         (None, Some(file_type)) => file_type.clone(),
-        (None, None) => Value::U32(Preset::guess_file_type(&commonest_type(inputs))),
+        (None, None) => Value::U32(Preset::guess_file_type(&commonest_type(&source.tensors))),
     };
     metadata.set("general.quantization_version", Value::U32(2));
     metadata.set(FILE_TYPE, file_type);
     shards::unmark(&mut metadata);
+    fingerprint::unmark(&mut metadata);
     for entry in &options.override_kv {
         metadata.set(entry.key.as_str(), entry.value.clone());
     }
@@ -47,8 +54,8 @@ fn base_name(path: &[u8]) -> Value {
 }
 
 /// Of equally common types, the one that gets there first in llama.cpp's order of tensors.
-fn commonest_type(inputs: &[Reader]) -> String {
-    let mut tensors: Vec<_> = inputs.iter().flat_map(Reader::tensors).collect();
+fn commonest_type(tensors: &[Tensor]) -> String {
+    let mut tensors = Vec::from_iter(tensors);
     tensors.sort_by_cached_key(|tensor| (layer(&tensor.name), &tensor.name));
     let (mut counts, mut commonest) = (HashMap::new(), (0, String::new()));
     for tensor in tensors {

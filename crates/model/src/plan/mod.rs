@@ -1,32 +1,35 @@
 //! Deciding everything, and checking all that can be checked, before any weight is read.
 
-mod importance;
+mod dequantize;
+mod files;
+pub(crate) mod importance;
 mod metadata;
-mod outputs;
 mod selection;
+mod target;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use blockquant::Format;
-use blockquant_gguf::{Entry, Imatrix, Reader, Tensor, shards};
+use blockquant_gguf::{Entry, Imatrix, Metadata, Tensor, file_size};
 use bstr::ByteSlice;
 
+pub use dequantize::Dequantization;
 pub use importance::MAX_WEIGHTED_ROW;
-pub(crate) use outputs::Output;
 use selection::Selected;
+pub(crate) use target::{Output, Target, check_distinct, hidden};
 
 use crate::recipe::names::Role;
 use crate::recipe::{Architecture, Choice, Chooser, idle_overrides};
-use crate::{Error, Options};
+use crate::source::Source;
+use crate::{Error, Options, Preset, fingerprint};
 
 /// A quantization that is ready to [run](Plan::run) or to be [reported](Plan::report).
 pub struct Plan {
     pub(crate) options: Options,
-    pub(crate) inputs: Vec<Reader>,
+    pub(crate) source: Source,
     pub(crate) imatrix: Option<Imatrix>,
-    pub(crate) outputs: Vec<Output>,
-    pub(crate) steps: Vec<Step>,
-    pub(crate) notes: Vec<String>,
+    /// One for each type, and at least one.
+    pub(crate) targets: Vec<Target>,
 }
 
 /// A file's index, and a tensor's index in that file.
@@ -34,7 +37,8 @@ pub(crate) type Place = (usize, usize);
 
 /// What happens to one tensor.
 pub(crate) struct Step {
-    pub from: Place,
+    /// The tensor's index in the source.
+    pub from: usize,
     pub to: Place,
     /// The source and target formats, unless the bytes are copied.
     pub conversion: Option<(Format, Format)>,
@@ -43,74 +47,126 @@ pub(crate) struct Step {
 }
 
 impl Plan {
-    /// Plans to quantize the GGUF file or first shard at `input`. Without `output`, the result goes
-    /// beside it as `ggml-model-TYPE.gguf`.
+    /// Plans to quantize a GGUF file or first shard, a Hugging Face folder, or `hf:OWNER/NAME[@REVISION]`,
+    /// which is downloaded here.
+    ///
+    /// `{type}` in `output` stands for the name of the type. Without `output`, the result is
+    /// `ggml-model-TYPE.gguf`, beside a file or within a folder.
     pub fn new(input: &Path, output: Option<&Path>, options: Options) -> Result<Self, Error> {
-        let inputs = shards::open(input)?;
-        let imatrix = importance::open(&options, &inputs)?;
-        let selected = selection::select(&inputs, &options)?;
-        let mut metadata = metadata::for_output(&inputs, imatrix.as_ref(), &options);
-        let mixture = !options.pure && options.preset.base.is_some_and(Format::is_quantized);
-        let architecture = Architecture::read(inputs[0].metadata(), &metadata, options.pure, mixture)?;
+        let (named, imatrix) = (files::name(input, output, &options)?, importance::open(&options)?);
+        let source = Source::open(input, options.on_download.as_ref())?;
+        let imatrix = importance::fit(imatrix, &options, &source.tensors)?;
+        let selected = selection::select(&source.tensors, &options)?;
+        let mut plan = Self { options, source, imatrix, targets: Vec::new() };
+        plan.targets = named
+            .into_iter()
+            .map(|(preset, path)| plan.target(preset, path, &selected))
+            .collect::<Result<_, _>>()?;
+        Ok(plan)
+    }
+
+    fn target(&self, preset: Preset, path: PathBuf, selected: &[Selected]) -> Result<Target, Error> {
+        let Self { options, source, imatrix, .. } = self;
+        let mut metadata = metadata::for_output(source, imatrix.as_ref(), options, preset);
+        let mixture = !options.pure && preset.base.is_some_and(Format::is_quantized);
+        let architecture = Architecture::read(&source.metadata, &metadata, options.pure, mixture)?;
         if !options.prune_layers.is_empty() {
-            metadata::set_layer_count(&mut metadata, &architecture.name, selection::layer_count(&selected)?);
+            metadata::set_layer_count(&mut metadata, &architecture.name, selection::layer_count(selected)?);
         }
 
-        let mut outputs =
-            outputs::empty(input, output, metadata, &selected, options.keep_split, options.preset);
-        let mut notes = importance::notes(&options, imatrix.as_ref(), &inputs);
-        let tensors: Vec<_> = selected.iter().map(|selected| &selected.tensor).collect();
-        let mut chooser = Chooser::new(&options, &architecture, imatrix.is_some(), &tensors)?;
-        let mut steps = Vec::new();
-        for Selected { from, tensor } in &selected {
+        let mut notes =
+            [source.notes.clone(), importance::notes(options, imatrix.as_ref(), &source.tensors)].concat();
+        let renamed = Vec::from_iter(selected.iter().map(|selected| &selected.tensor));
+        let mut chooser = Chooser::new(options, preset, &architecture, imatrix.is_some(), &renamed)?;
+        let (mut steps, mut tensors) = (Vec::new(), Vec::new());
+        for &Selected { from, ref tensor } in selected {
             let choice = chooser.choose(tensor)?;
-            let conversion = conversion(tensor, choice.format, &options)?;
-            let importance = match (conversion, &imatrix) {
+            let conversion = conversion(tensor, choice.format, options)?;
+            let importance = match (conversion, imatrix) {
                 (Some((_, format)), Some(imatrix)) => {
-                    importance::entry(imatrix, &inputs[from.0].tensors()[from.1], format, &mut notes)?
+                    importance::entry(imatrix, &source.tensors[from], format, &mut notes)?
                 }
                 _ => None,
             };
-            let file = if options.keep_split { from.0 } else { 0 };
-            let to = (file, outputs[file].tensors.len());
-            outputs[file]
-                .tensors
-                .push(Tensor { kind: choice.format.map_or(tensor.kind, Into::into), ..tensor.clone() });
-            steps.push(Step { from: *from, to, conversion, importance, choice });
+            tensors.push(Tensor { kind: choice.format.map_or(tensor.kind, Into::into), ..tensor.clone() });
+            steps.push(Step { from, to: (0, steps.len()), conversion, importance, choice });
         }
-        outputs.iter_mut().try_for_each(Output::measure)?;
-        notes.extend(idle_overrides(&options, steps.iter().map(|step| &step.choice)));
+        notes.extend(idle_overrides(options, steps.iter().map(|step| &step.choice)));
 
-        Ok(Self { options, inputs, imatrix, outputs, steps, notes })
+        let mut target =
+            Target { preset, outputs: Vec::new(), steps, shard_prefix: None, resumes: false, notes };
+        if options.keep_split || options.split_max_size.is_some() {
+            self.split(&mut target, files::shard_prefix(&path), metadata, tensors)?;
+        } else {
+            target.outputs.push(Output::gguf(path, metadata, tensors)?);
+        }
+        Ok(target)
+    }
+
+    fn split(
+        &self,
+        target: &mut Target,
+        prefix: PathBuf,
+        metadata: Metadata,
+        tensors: Vec<Tensor>,
+    ) -> Result<(), Error> {
+        let limit = self.options.split_max_size;
+        let files = match limit {
+            Some(limit) => files::fill(&metadata, &tensors, limit)?,
+            None => target.steps.iter().map(|step| self.source.shard(step.from)).collect(),
+        };
+        let mut groups = vec![Vec::new(); files.last().map_or(1, |last| last + 1)];
+        for ((step, tensor), file) in target.steps.iter_mut().zip(tensors).zip(files) {
+            step.to = (file, groups[file].len());
+            groups[file].push(tensor);
+        }
+        let marked = limit.is_some() || groups.len() > 1;
+        target.outputs = files::shards(&prefix, metadata, groups, marked)?;
+        (target.shard_prefix, target.resumes) = (Some(prefix), limit.is_some());
+        if let Some(limit) = limit {
+            let fingerprint = self.fingerprint(target)?;
+            for output in &mut target.outputs {
+                fingerprint::mark(&mut output.metadata, fingerprint);
+                output.bytes = file_size(&output.metadata, &output.tensors)?;
+            }
+            let over = target.outputs.iter().filter(|output| output.bytes > limit).count();
+            target.notes.extend((over > 0).then(|| {
+                format!("{over} of the shards are over --split-max-size, because a tensor cannot be split")
+            }));
+        }
+        Ok(())
     }
 
     /// Checks what only a real run needs: the imatrix that the preset demands, and room for the outputs.
     /// [`Plan::run`] starts with this.
     pub fn check_ready(&self) -> Result<(), Error> {
-        self.check_imatrix_coverage()?;
-        let inputs = self.inputs.iter().map(Reader::path).chain(self.options.imatrix.as_deref());
-        outputs::check(&self.outputs, inputs)
+        self.targets.iter().try_for_each(|target| self.check_imatrix_coverage(target))?;
+        target::check(
+            &self.targets,
+            self.source.files.iter().chain(&self.options.imatrix).map(PathBuf::as_path),
+        )
     }
 
-    fn check_imatrix_coverage(&self) -> Result<(), Error> {
-        let preset = self.options.preset;
-        let uncovered = self.steps.iter().find(|step| {
+    fn check_imatrix_coverage(&self, target: &Target) -> Result<(), Error> {
+        let preset = target.preset;
+        let uncovered = target.steps.iter().find(|step| {
             preset.needs_imatrix
                 && step.importance.is_none()
                 && step.conversion.is_some_and(|(_, format)| Some(format) == preset.base)
-                && !matches!(Role::of(&self.target(step).name.to_str_lossy()), Role::Head | Role::Embedding)
+                && !matches!(Role::of(&target.tensor(step).name.to_str_lossy()), Role::Head | Role::Embedding)
         });
         uncovered.map_or(Ok(()), |step| {
-            Err(Error::NeedsImatrix { preset: preset.name(), tensor: self.source(step).name.clone() })
+            Err(Error::NeedsImatrix { preset: preset.name(), tensor: self.source_of(step).name.clone() })
         })
     }
 
-    pub(crate) fn source(&self, step: &Step) -> &Tensor {
-        &self.inputs[step.from.0].tensors()[step.from.1]
+    /// The steps of the first target, which read the same tensors as those of any other.
+    pub(crate) fn steps(&self) -> &[Step] {
+        &self.targets[0].steps
     }
 
-    pub(crate) fn target(&self, step: &Step) -> &Tensor {
-        &self.outputs[step.to.0].tensors[step.to.1]
+    pub(crate) fn source_of(&self, step: &Step) -> &Tensor {
+        &self.source.tensors[step.from]
     }
 }
 

@@ -2,29 +2,20 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use blockquant_gguf::{Reader, Tensor};
+use blockquant_gguf::Tensor;
 
-use super::Place;
 use crate::recipe::names::{find_layer, layer};
 use crate::{Error, Options};
 
 pub(super) struct Selected {
-    pub from: Place,
+    pub from: usize,
     /// The input's tensor, under its new name.
     pub tensor: Tensor,
 }
 
-pub(super) fn select(inputs: &[Reader], options: &Options) -> Result<Vec<Selected>, Error> {
-    let mut selected = Vec::new();
-    for (file, input) in inputs.iter().enumerate() {
-        selected.extend(
-            input
-                .tensors()
-                .iter()
-                .zip(0..)
-                .map(|(tensor, index)| Selected { from: (file, index), tensor: tensor.clone() }),
-        );
-    }
+pub(super) fn select(tensors: &[Tensor], options: &Options) -> Result<Vec<Selected>, Error> {
+    let mut selected =
+        Vec::from_iter(tensors.iter().cloned().enumerate().map(|(from, tensor)| Selected { from, tensor }));
     if !options.keep_split {
         selected.sort_by_cached_key(|selected| (layer(&selected.tensor.name), selected.tensor.name.clone()));
     }

@@ -10,7 +10,7 @@ use super::names::{self, Role};
 use super::rules::Situation;
 use super::{Architecture, exclusions};
 use crate::options::for_weights;
-use crate::{Error, Options, TypeOverride};
+use crate::{Error, Options, Preset, TypeOverride};
 
 const HEAD_FLAG: &str = "--output-tensor-type";
 const EMBEDDING_FLAG: &str = "--token-embedding-type";
@@ -31,6 +31,7 @@ pub(crate) struct Choice {
 /// Chooses for one tensor after another. The order matters, because mixtures count tensors.
 pub(crate) struct Chooser<'a> {
     options: &'a Options,
+    preset: Preset,
     architecture: &'a Architecture,
     has_imatrix: bool,
     /// Whether the embedding also serves as the head.
@@ -43,6 +44,7 @@ pub(crate) struct Chooser<'a> {
 impl<'a> Chooser<'a> {
     pub fn new(
         options: &'a Options,
+        preset: Preset,
         architecture: &'a Architecture,
         has_imatrix: bool,
         tensors: &[&Tensor],
@@ -56,6 +58,7 @@ impl<'a> Chooser<'a> {
         }
         Ok(Self {
             options,
+            preset,
             architecture,
             has_imatrix,
             tied: !names.iter().any(|name| name == names::HEAD),
@@ -68,7 +71,7 @@ impl<'a> Chooser<'a> {
     pub fn choose(&mut self, tensor: &Tensor) -> Result<Choice, Error> {
         let exactly = |format, rule: String| Choice { format, fell_back_from: None, rule };
         let name = tensor.name.to_str_lossy();
-        let Some(base) = self.options.preset.base else {
+        let Some(base) = self.preset.base else {
             return Ok(exactly(None, "copied: the type is COPY".into()));
         };
         if let Some(reason) = self.exclusion(tensor, &name) {
@@ -143,7 +146,7 @@ impl<'a> Chooser<'a> {
         let (architecture, has_imatrix) = (self.architecture, self.has_imatrix);
         let situation =
             Situation { architecture, has_imatrix, name, role, odd_rows: !fits(tensor, base), index, count };
-        match self.options.preset.rules().find(|rule| rule.applies(&situation)) {
+        match self.preset.rules().find(|rule| rule.applies(&situation)) {
             Some(rule) => (rule.2, rule.to_string()),
             None => (base, "base type".into()),
         }
