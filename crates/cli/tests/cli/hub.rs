@@ -100,6 +100,16 @@ fn a_model_is_fetched_at_one_commit_and_then_works_offline() {
 }
 
 #[test]
+fn a_cached_model_is_not_assumed_to_be_the_latest() {
+    let (hub, sandbox) = (Server::start(|_, path| file(path)), Sandbox::new());
+    assert!((0..2).all(|_| hub.run(&sandbox, "hf:lab/tiny", "0").status.success()));
+    // A server may answer such a request with "not modified", and then does not name the commit.
+    assert!(!hub.saw("if-none-match"));
+    let offline = String::from_utf8(hub.run(&sandbox, "hf:lab/tiny", "1").stdout).unwrap();
+    assert!(offline.contains("not in the cache") && offline.contains("README.md"), "{offline}");
+}
+
+#[test]
 fn refusals_are_plain_and_come_before_the_weights() {
     let hub = Server::start(|method, path| match path.split('/').nth(2).unwrap() {
         "gated" => {

@@ -89,11 +89,11 @@ pub fn compare(base: &Path, other: &Path, options: &CompareOptions) -> Result<Co
     );
     let (mut pairs, mut only_base, mut undecodable) = (Vec::new(), Vec::new(), Vec::new());
     for (index, tensor) in sources[0].tensors.iter().enumerate() {
-        let Some(match_) = others.remove(&tensor.name) else {
+        let Some(twin_index) = others.remove(&tensor.name) else {
             only_base.push(tensor);
             continue;
         };
-        let twin = &sources[1].tensors[match_];
+        let twin = &sources[1].tensors[twin_index];
         if (0..4).any(|axis| tensor.dim(axis) != twin.dim(axis)) {
             return Err(Error::ShapesDiffer {
                 tensor: tensor.name.clone(),
@@ -108,7 +108,7 @@ pub fn compare(base: &Path, other: &Path, options: &CompareOptions) -> Result<Co
         let entry =
             imatrix.as_ref().map(|imatrix| importance::entry(imatrix, tensor, Format::Q4_K, &mut notes));
         pairs.push(Pair {
-            tensors: [index, match_],
+            tensors: [index, twin_index],
             formats: formats.into(),
             importance: entry.transpose()?.flatten(),
         });

@@ -118,12 +118,13 @@ impl<'a> Delivery<'a> {
 
     pub fn publish(self) -> Result<(), Error> {
         // A model is loaded through its first shard, so the old one goes first and the new one comes last.
-        let doomed = if self.blocked {
-            self.slots.len()
-        } else {
-            usize::from(!self.target.resumes && self.slots.len() > 1)
+        let doomed = match (self.blocked, self.target.resumes, &self.slots[..]) {
+            (true, _, all) => all,
+            (false, false, [first, _, ..]) if self.target.shard_prefix.is_some() => {
+                std::slice::from_ref(first)
+            }
+            _ => &[],
         };
-        let doomed = if self.target.shard_prefix.is_some() { &self.slots[..doomed] } else { &[] };
         doomed
             .iter()
             .filter(|slot| slot.kept.as_ref() != Some(&slot.path))

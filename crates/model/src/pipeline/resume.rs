@@ -2,6 +2,8 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use blockquant_gguf::Destination;
+
 use super::{Delivery, Progress, Worker};
 use crate::{Error, Plan, pieces};
 
@@ -43,5 +45,9 @@ pub(super) fn keep_finished(
             progress.shards_kept.fetch_add(slot.kept.is_some().into(), Relaxed);
         }
     }
-    Ok(())
+    // Until now, any shard with the right header counted as finished.
+    let unfinished =
+        || deliveries.iter().flat_map(|delivery| &delivery.slots).filter(|slot| slot.kept.is_none());
+    let needed = unfinished().map(|slot| slot.output.bytes).sum();
+    Ok(unfinished().try_for_each(|slot| Destination::new(&slot.path)?.check_space(needed))?)
 }

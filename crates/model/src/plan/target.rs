@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::ffi::OsString;
+use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
 
 use blockquant_gguf::{Destination, Metadata, Reader, Tensor, file_size, shards};
@@ -50,8 +51,7 @@ impl Output {
         };
         [path.into(), hidden(path, "pending")]
             .into_iter()
-            .filter_map(|path| Some((digest(&path)?, path)))
-            .map(|(digest, path)| (path, digest))
+            .filter_map(|path| digest(&path).map(|digest| (path, digest)))
             .collect()
     }
 }
@@ -119,10 +119,13 @@ pub(crate) fn check_distinct<'a>(
     outputs: impl Iterator<Item = PathBuf>,
     inputs: impl Iterator<Item = &'a Path>,
 ) -> Result<(), Error> {
-    let inputs = inputs.map(|input| Ok((Handle::from_path(input).map_err(Error::io(input))?, input)));
+    // A handle keeps its file open, and there may be too many files for that.
+    let hasher = RandomState::new();
+    let identify = |path: &Path| Handle::from_path(path).map(|handle| hasher.hash_one(handle));
+    let inputs = inputs.map(|input| Ok((identify(input).map_err(Error::io(input))?, input)));
     let inputs = inputs.collect::<Result<HashMap<_, _>, Error>>()?;
     for output in outputs.filter(|output| output.is_file()) {
-        if let Some(&input) = Handle::from_path(&output).ok().and_then(|handle| inputs.get(&handle)) {
+        if let Some(&input) = identify(&output).ok().and_then(|identity| inputs.get(&identity)) {
             return Err(Error::OutputIsInput { output, input: input.into() });
         }
     }

@@ -47,6 +47,10 @@ impl Folder {
         self.hub.as_ref().map(|hub| hub.revision.clone())
     }
 
+    pub fn note(&self) -> Option<String> {
+        self.hub.as_ref()?.note()
+    }
+
     pub fn fault(&self, name: &str, problem: impl ToString) -> Error {
         Error::checkpoint(&self.path.join(name), problem)
     }

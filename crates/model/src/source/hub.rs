@@ -1,5 +1,6 @@
 //! Fetches files from the Hugging Face Hub into the standard cache.
 
+use std::cell::RefCell;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -44,6 +45,8 @@ pub(super) struct Repository {
     /// Once the first file is there, this is its commit, so that a push cannot mix two revisions.
     pub revision: String,
     offline: bool,
+    /// The files of which, offline, the cache could not say whether they exist.
+    unknown: RefCell<Vec<String>>,
     watcher: Option<DownloadWatcher>,
 }
 
@@ -75,9 +78,12 @@ impl Repository {
             short_name: short_name.into(),
             revision: revision.into(),
             offline: is_set("HF_HUB_OFFLINE") || is_set("TRANSFORMERS_OFFLINE"),
+            unknown: RefCell::default(),
             watcher: watcher.cloned(),
         };
-        let mut folder = repository.fetch(first)?.ok_or_else(|| repository.lacks(first))?;
+        // Afresh: if this file had not changed, hf-hub would keep to the commit that it knew.
+        let found = repository.download(first, !repository.offline)?;
+        let mut folder = found.ok_or_else(|| repository.lacks(first))?;
         folder.pop();
         repository.revision = folder.file_name().unwrap_or_default().to_string_lossy().into();
         Ok((repository, folder))
@@ -85,24 +91,37 @@ impl Repository {
 
     /// The path of a file in the cache, unless the repository has no such file.
     pub fn fetch(&self, file: &str) -> Result<Option<PathBuf>, Error> {
+        self.download(file, false)
+    }
+
+    fn download(&self, file: &str, afresh: bool) -> Result<Option<PathBuf>, Error> {
         let download =
             Arc::new(Download { file: file.into(), size: 0.into(), watcher: self.watcher.clone() });
-        let request = self.repository.download_file().filename(file).revision(&self.revision);
+        let request =
+            self.repository.download_file().filename(file).revision(&self.revision).force_download(afresh);
         let path = match request.local_files_only(self.offline).progress(download.clone()).send() {
             Ok(path) => path,
-            Err(HFError::EntryNotFound { .. } | HFError::LocalEntryNotFound { .. }) => return Ok(None),
+            Err(HFError::EntryNotFound { .. }) => return Ok(None),
+            Err(HFError::LocalEntryNotFound { .. }) => {
+                self.unknown.borrow_mut().push(file.into());
+                return Ok(None);
+            }
             Err(cause) => return Err(self.fail(explain(&cause))),
         };
         // hf-hub caches whatever the server sends, even a page that reports an error.
         let (expected, found) = (download.size.load(Relaxed), path.metadata().map_or(0, |file| file.len()));
-        if expected != 0 && found != expected {
-            let blob = path.canonicalize().and_then(std::fs::remove_file);
-            blob.map_err(|cause| Error::Io { path: path.clone(), cause })?;
-            // Where the cache has no links, that was the file itself.
-            _ = std::fs::remove_file(&path);
+        if found < expected {
+            evict(&path).map_err(Error::io(&path))?;
             return Err(self.fail(format!("{file} arrived with {found} of its {expected} bytes; try again")));
         }
         Ok(Some(path))
+    }
+
+    pub fn note(&self) -> Option<String> {
+        let unknown = self.unknown.borrow().join(", ");
+        (!unknown.is_empty()).then(|| {
+            format!("offline, so these were taken to be absent, as they are not in the cache: {unknown}")
+        })
     }
 
     /// Fetches the files whose paths start with `prefix`.
@@ -135,6 +154,15 @@ impl Repository {
     fn fail(&self, problem: String) -> Error {
         Error::Hub { name: self.name.clone(), problem }
     }
+}
+
+/// Removes a file of a snapshot, and the blob that it links to if that is in the same repository's cache.
+fn evict(path: &Path) -> std::io::Result<()> {
+    let repository = path.ancestors().find(|folder| folder.ends_with("snapshots")).and_then(Path::parent);
+    let (blob, blobs) =
+        (path.canonicalize()?, repository.and_then(|folder| folder.join("blobs").canonicalize().ok()));
+    std::fs::remove_file(path)?;
+    if blob.parent() == blobs.as_deref() { std::fs::remove_file(blob) } else { Ok(()) }
 }
 
 /// Never repeats what a server said, which could be the token.

@@ -15,6 +15,12 @@ pub(super) fn describe(
     notes: &mut Vec<String>,
 ) -> Result<(), Error> {
     let text = folder.text(CARD)?.unwrap_or_default();
+    if folder.name().to_lowercase().contains("reranker") || text.to_lowercase().contains("# qwen3-reranker") {
+        notes.push(
+            "a reranker is converted as the language model that it is, without llama.cpp's ranking head"
+                .into(),
+        );
+    }
     let mut lines = text.trim_start().lines().map(str::trim_end);
     let yaml = (lines.next() == Some("---")).then(|| Vec::from_iter(lines.take_while(|&line| line != "---")));
     // Otherwise Norwegian, `no`, would be false.

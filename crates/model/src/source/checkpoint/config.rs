@@ -49,6 +49,13 @@ impl Config {
         }
         let mut config =
             Self { family, fields: fields.into(), scale_block: None, path: folder.path.join(CONFIG) };
+        if config.fields["quantization_config"].is_null()
+            && let Some(separate) = folder.json::<Value>("hf_quant_config.json")?
+        {
+            let algorithm = &separate["quantization"]["quant_algo"];
+            config.fields["quantization_config"] =
+                json!({"quant_method": "modelopt", "quant_algo": algorithm});
+        }
         config.scale_block = scale_block(&config.fields["quantization_config"])?;
         config.derive()?;
         Ok(config)

@@ -23,18 +23,23 @@ use crate::Error;
 
 /// All that could refuse a model is read before its weights, which may have to be downloaded.
 pub(super) fn open(folder: Folder) -> Result<Source, Error> {
-    let config = Config::read(&folder)?;
+    let mut config = Config::read(&folder)?;
     let (mut metadata, mut notes) = (Metadata::default(), config.unmet_assumptions());
     metadata.set("general.architecture", config.family.name.into());
     metadata.set("general.type", "model".into());
     card::describe(&folder, &mut metadata, &mut notes)?;
     keys::describe(&folder, &config, &mut metadata)?;
+    if metadata.get(&format!("{}.pooling_type", config.family.name)).is_some() {
+        // An embedding model needs no head.
+        config.fields["tie_word_embeddings"] = true.into();
+    }
     let rope_factors = rope::describe(&config, &mut metadata)?;
     vocabulary::describe(&folder, &config, &mut metadata, &mut notes)?;
 
     let stored = stored::Stored::open(&folder)?;
     let bytes = stored.bytes;
     let (tensors, weights) = tensors::arrange(&folder, &config, stored, rope_factors, &mut notes)?;
+    notes.extend(folder.note());
     let (revision, files) = (folder.revision(), folder.opened.into_inner());
     Ok(Source { metadata, tensors, files, bytes, revision, notes, data: Data::Checkpoint(weights) })
 }
