@@ -19,7 +19,8 @@ use clap::ArgMatches;
 pub struct Arguments {
     /// A GGUF file or first shard, a Hugging Face folder, or hf:OWNER/NAME[@REVISION]
     pub input: PathBuf,
-    /// The output (default: ggml-model-TYPE.gguf beside INPUT), the type or several with commas, and the number of threads
+    /// The output (default: ggml-model-TYPE.gguf beside INPUT), the type or several with commas, and
+    /// the number of threads
     #[arg(value_name = "[OUTPUT] TYPE [THREADS]", required = true, allow_negative_numbers = true)]
     rest: Vec<OsString>,
 

@@ -107,6 +107,11 @@ fn a_cached_model_is_not_assumed_to_be_the_latest() {
     assert!(!hub.saw("if-none-match"));
     let offline = String::from_utf8(hub.run(&sandbox, "hf:lab/tiny", "1").stdout).unwrap();
     assert!(offline.contains("not in the cache") && offline.contains("README.md"), "{offline}");
+
+    // No client speaks this scheme, so the Hub cannot be reached.
+    let broken = Server(hub.0.replace("http", "unknown"), Arc::default());
+    assert!(String::from_utf8(broken.run(&sandbox, "hf:lab/tiny", "0").stdout).unwrap().contains(COMMIT));
+    broken.refuses("hf:lab/tiny", "0", "cannot reach the Hub");
 }
 
 #[test]

@@ -19,7 +19,8 @@ use crate::simd::{Dot, DotKernel, Simd};
 /// Fewer multiplications than this are not worth another thread's while.
 const SHARE_FROM: usize = 64 << 10;
 
-/// Up to this many tokens, storing the weights in another form costs more than it saves.
+/// Up to this many tokens, storing the weights in another form costs more than it saves. For the int8 route
+/// the number depends on the registers.
 const DIRECT: usize = 8;
 const ALONG: usize = 16;
 

@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use super::activations::{F32Span, Int8Span, Spans};
+use super::activations::{F32Span, Int8Span, Spans, TokenSpans};
 use super::driver::{Batch, Operand, Tasks};
 use super::{Int8Activations, Matrix, Route, SPAN};
 use crate::context::{Buffer, Pool, SharedOutput};
@@ -100,35 +100,29 @@ impl Product<'_> {
         let Matrix { format, columns, .. } = self.weights[0];
         let shape = [slab.len(), columns];
         let row = |token: usize| self.schedule.output_row(slab.start + token) / self.schedule.uses;
-        Ok(match (self.input, format.is_quantized()) {
-            (Input::Int8(rounded), true) => Operand::Int8(rounded.spans().skip(slab.start)),
+        let row_in = |values: &'a [f32], token| &values[row(token) * columns..][..columns];
+        let pairs = format == Format::BF16 && columns % 2 == 0 && isa.has_bf16_pairs();
+        match (self.input, format.is_quantized()) {
+            (Input::Int8(rounded), true) => Ok(Operand::Int8(rounded.spans().skip(slab.start))),
             (Input::Int8(rounded), false) => {
-                Operand::F32(Spans::<F32Span>::stage(pool, buffer, shape, |token, spans| {
-                    spans.restore(rounded.spans().skip(row(token)), columns);
-                })?)
+                let restore = |token, spans: &mut TokenSpans<F32Span>| {
+                    spans.restore(rounded.spans().skip(row(token)), columns)
+                };
+                Spans::stage(pool, buffer, shape, restore).map(Operand::F32)
             }
             (Input::Floats(values, Route::Int8), true) => {
-                Operand::Int8(Spans::<Int8Span>::stage(pool, buffer, shape, |token, spans| {
-                    spans.quantize(isa, &values[row(token) * columns..][..columns]);
-                })?)
+                let round =
+                    |token, spans: &mut TokenSpans<Int8Span>| spans.quantize(isa, row_in(values, token));
+                Spans::stage(pool, buffer, shape, round).map(Operand::Int8)
             }
-            (Input::Floats(values, Route::Int8), false)
-                if format == Format::BF16 && columns % 2 == 0 && isa.has_bf16_pairs() =>
-            {
-                Operand::Pairs(Spans::<F32Span>::stage(
-                    pool,
-                    buffer,
-                    [slab.len(), columns / 2],
-                    |token, spans| {
-                        spans.pair(isa, &values[row(token) * columns..][..columns]);
-                    },
-                )?)
+            (Input::Floats(values, Route::Int8), false) if pairs => {
+                let pair = |token, spans: &mut TokenSpans<F32Span>| spans.pair(isa, row_in(values, token));
+                Spans::stage(pool, buffer, [slab.len(), columns / 2], pair).map(Operand::Pairs)
             }
             (Input::Floats(values, _), _) => {
-                Operand::F32(Spans::<F32Span>::stage(pool, buffer, shape, |token, spans| {
-                    spans.copy(&values[row(token) * columns..][..columns]);
-                })?)
+                let copy = |token, spans: &mut TokenSpans<F32Span>| spans.copy(row_in(values, token));
+                Spans::stage(pool, buffer, shape, copy).map(Operand::F32)
             }
-        })
+        }
     }
 }

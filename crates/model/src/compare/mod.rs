@@ -73,7 +73,8 @@ pub struct TensorDistance {
     pub distance: Distance,
 }
 
-/// Compares the tensors that have the same name. Each model is anything that [`Plan::new`](crate::Plan::new) reads.
+/// Compares the tensors that have the same name. Each model is anything that
+/// [`Plan::new`](crate::Plan::new) reads.
 pub fn compare(base: &Path, other: &Path, options: &CompareOptions) -> Result<Comparison, Error> {
     let quantizing = Options { imatrix: options.imatrix.clone(), ..Options::new("COPY".parse()?) };
     let (imatrix, paths) = (importance::open(&quantizing)?, [base, other]);

@@ -47,8 +47,8 @@ impl Folder {
         self.hub.as_ref().map(|hub| hub.revision.clone())
     }
 
-    pub fn note(&self) -> Option<String> {
-        self.hub.as_ref()?.note()
+    pub fn notes(&self) -> Vec<String> {
+        self.hub.as_ref().map(Repository::notes).unwrap_or_default()
     }
 
     pub fn fault(&self, name: &str, problem: impl ToString) -> Error {

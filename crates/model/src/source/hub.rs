@@ -1,6 +1,6 @@
 //! Fetches files from the Hugging Face Hub into the standard cache.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -45,6 +45,7 @@ pub(super) struct Repository {
     /// Once the first file is there, this is its commit, so that a push cannot mix two revisions.
     pub revision: String,
     offline: bool,
+    unreachable: Cell<bool>,
     /// The files of which, offline, the cache could not say whether they exist.
     unknown: RefCell<Vec<String>>,
     watcher: Option<DownloadWatcher>,
@@ -78,11 +79,18 @@ impl Repository {
             short_name: short_name.into(),
             revision: revision.into(),
             offline: is_set("HF_HUB_OFFLINE") || is_set("TRANSFORMERS_OFFLINE"),
+            unreachable: Cell::new(false),
             unknown: RefCell::default(),
             watcher: watcher.cloned(),
         };
         // Afresh: if this file had not changed, hf-hub would keep to the commit that it knew.
-        let found = repository.download(first, !repository.offline)?;
+        let found = match repository.download(first, !repository.offline) {
+            Err(error) if repository.unreachable.get() => {
+                repository.offline = true;
+                Some(repository.fetch(first)?.ok_or(error)?)
+            }
+            found => found?,
+        };
         let mut folder = found.ok_or_else(|| repository.lacks(first))?;
         folder.pop();
         repository.revision = folder.file_name().unwrap_or_default().to_string_lossy().into();
@@ -106,7 +114,10 @@ impl Repository {
                 self.unknown.borrow_mut().push(file.into());
                 return Ok(None);
             }
-            Err(cause) => return Err(self.fail(explain(&cause))),
+            Err(cause) => {
+                self.unreachable.set(matches!(cause, HFError::Request { .. }));
+                return Err(self.fail(explain(&cause)));
+            }
         };
         // hf-hub caches whatever the server sends, even a page that reports an error.
         let (expected, found) = (download.size.load(Relaxed), path.metadata().map_or(0, |file| file.len()));
@@ -117,11 +128,19 @@ impl Repository {
         Ok(Some(path))
     }
 
-    pub fn note(&self) -> Option<String> {
+    pub fn notes(&self) -> Vec<String> {
         let unknown = self.unknown.borrow().join(", ");
-        (!unknown.is_empty()).then(|| {
-            format!("offline, so these were taken to be absent, as they are not in the cache: {unknown}")
-        })
+        let notes = [
+            (
+                self.unreachable.get(),
+                format!("the Hub could not be reached, so this is the cached commit {}", self.revision),
+            ),
+            (
+                !unknown.is_empty(),
+                format!("offline, so these were taken to be absent, as they are not in the cache: {unknown}"),
+            ),
+        ];
+        notes.into_iter().filter_map(|(applies, note)| applies.then_some(note)).collect()
     }
 
     /// Fetches the files whose paths start with `prefix`.
@@ -167,23 +186,24 @@ fn evict(path: &Path) -> std::io::Result<()> {
 
 /// Never repeats what a server said, which could be the token.
 fn explain(cause: &HFError) -> String {
+    const GATED: &str = "the model is gated: accept its terms on its page, and set HF_TOKEN";
+    const REFUSED: &str =
+        "access was refused: the model does not exist, or is private or gated and needs HF_TOKEN";
     match cause {
         HFError::AuthRequired { context } | HFError::Forbidden { context } => {
-            if context.error_code.as_deref() == Some("GatedRepo") {
-                "the model is gated: accept its terms on its page, and set HF_TOKEN to a token of that account"
-            } else {
-                "access was refused: the model does not exist, or is private or gated and needs HF_TOKEN"
-            }
-            .into()
+            if context.error_code.as_deref() == Some("GatedRepo") { GATED } else { REFUSED }.into()
         }
-        HFError::RepoNotFound { .. } | HFError::RevisionNotFound { .. } => "there is no such model or revision".into(),
+        HFError::RepoNotFound { .. } | HFError::RevisionNotFound { .. } => {
+            "there is no such model or revision".into()
+        }
         HFError::Http { context } | HFError::RateLimited { context, .. } | HFError::Conflict { context } => {
             format!("the Hub answered {}", context.status)
         }
         HFError::Request { source, .. } => {
-            let root = std::iter::successors(Some(source as &dyn std::error::Error), |error| error.source()).last();
+            let root =
+                std::iter::successors(Some(source as &dyn std::error::Error), |error| error.source()).last();
             let root = root.map(ToString::to_string).unwrap_or_default();
-            format!("cannot reach the Hub ({root}); HF_HUB_OFFLINE=1 uses only the cache")
+            format!("cannot reach the Hub: {root}")
         }
         HFError::Url(cause) => format!("HF_ENDPOINT is not a URL: {cause}"),
         other => other.to_string(),

@@ -7,6 +7,7 @@ mod hub;
 use std::path::{Path, PathBuf};
 
 use blockquant_gguf::{Metadata, Reader, Tensor, shards};
+pub(crate) use checkpoint::Scratch;
 use checkpoint::Weights;
 use folder::Folder;
 pub use hub::DownloadWatcher;
@@ -92,5 +93,3 @@ impl Source {
         }
     }
 }
-
-pub(crate) use checkpoint::Scratch;

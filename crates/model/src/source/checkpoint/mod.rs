@@ -39,7 +39,7 @@ pub(super) fn open(folder: Folder) -> Result<Source, Error> {
     let stored = stored::Stored::open(&folder)?;
     let bytes = stored.bytes;
     let (tensors, weights) = tensors::arrange(&folder, &config, stored, rope_factors, &mut notes)?;
-    notes.extend(folder.note());
+    notes.extend(folder.notes());
     let (revision, files) = (folder.revision(), folder.opened.into_inner());
     Ok(Source { metadata, tensors, files, bytes, revision, notes, data: Data::Checkpoint(weights) })
 }

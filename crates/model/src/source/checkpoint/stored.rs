@@ -105,7 +105,8 @@ impl Stored {
         for (whole, parts) in fused {
             let suffix = format!(".experts.{whole}");
             let is_fused = |name: &String, entry: &mut Entry| {
-                let fits = matches!(entry.shape[..], [experts, rows @ (1..), (1..)] if experts == count && rows % parts.len() as u64 == 0);
+                let [experts, rows, columns] = entry.shape[..] else { return false };
+                let fits = experts == count && rows % parts.len() as u64 == 0 && rows.min(columns) > 0;
                 fits && name.trim_end_matches(".weight").ends_with(&suffix)
             };
             for (name, entry) in Vec::from_iter(self.entries.extract_if(.., is_fused)) {

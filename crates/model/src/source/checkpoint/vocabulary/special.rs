@@ -86,7 +86,8 @@ pub(super) fn describe(
         keys.flag(&key, settings[&key].as_bool());
     }
     // Without the key, llama.cpp begins a text with a token for these, whatever the tokenizer does.
-    let assumed = matches!(keys.0.get("tokenizer.ggml.pre"), Some(Value::String(pre)) if pre == "llama-bpe" || pre == "tekken");
+    let pre = keys.0.get("tokenizer.ggml.pre");
+    let assumed = ["llama-bpe", "tekken"].iter().any(|&name| pre == Some(&name.into()));
     keys.flag(
         "add_bos_token",
         (assumed || (is_llama && tokens.0.len() == SMOLLM && keys.has("merges"))).then_some(false),
