@@ -219,15 +219,13 @@ const FEED_FORWARD: &[Rule] = &[
     Rule("mlp.down_proj.weight", "ffn_down.weight", &[WIDTH, HIDDEN], Plain),
 ];
 
-const fn attention(rotated: Change) -> [Rule; 8] {
+const fn attention(rotated: Change) -> [Rule; 6] {
     [
         Rule("self_attn.q_proj.weight", "attn_q.weight", &[QUERIES, WIDTH], rotated),
         Rule("self_attn.k_proj.weight", "attn_k.weight", &[KEYS, WIDTH], rotated),
         Rule("self_attn.v_proj.weight", "attn_v.weight", &[KEYS, WIDTH], Plain),
         Rule("self_attn.o_proj.weight", "attn_output.weight", &[WIDTH, QUERIES], Plain),
-        // The scales of an FP8 cache.
-        Rule("self_attn.k_scale", "attn_k.k_scale", &[One], Optional),
-        Rule("self_attn.v_scale", "attn_v.v_scale", &[One], Optional),
+        // The scales of an FP8 cache, which the converter keeps only under these names.
         Rule("self_attn.k_proj.k_scale", "attn_k.k_scale", &[One], Optional),
         Rule("self_attn.v_proj.v_scale", "attn_v.v_scale", &[One], Optional),
     ]

@@ -19,6 +19,7 @@ const LEFT_OUT: &[(&[&str], &str)] = &[
     (&[".attn.bias", ".attn.masked_bias"], "attention masks, which llama.cpp computes"),
     (&["rotary_emb.inv_freq"], "rotary frequencies, which llama.cpp computes"),
     (&[".input_scale", ".input_scale_ub", "activation_scale"], "the scales of FP8 activations"),
+    (&[".k_scale", ".v_scale"], "the scales of an FP8 key-value cache"),
 ];
 
 pub(super) fn arrange(
