@@ -133,6 +133,19 @@ impl Error {
         Self::UnknownName { kind, name: name.into(), choices: Vec::from_iter(choices).join(", ") }
     }
 
+    /// The choice that has a name, in any letter case.
+    pub(crate) fn find_named<T: Copy>(
+        kind: &'static str,
+        name: &str,
+        choices: &[T],
+        name_of: fn(T) -> &'static str,
+    ) -> Result<T, Self> {
+        let all = || choices.iter().copied();
+        all()
+            .find(|&choice| name_of(choice).eq_ignore_ascii_case(name))
+            .ok_or_else(|| Self::unknown(kind, name, all().map(name_of)))
+    }
+
     pub(crate) fn bad_shape(shape: &[usize], problem: impl Into<String>) -> Self {
         Self::BadShape { shape: shape.into(), problem: problem.into() }
     }

@@ -179,9 +179,6 @@ impl FromStr for Format {
 
     /// Reads a name in any letter case.
     fn from_str(name: &str) -> Result<Self, Error> {
-        let all = || Self::ALL.iter().copied();
-        all()
-            .find(|format| format.name().eq_ignore_ascii_case(name))
-            .ok_or_else(|| Error::unknown("format", name, all().map(Self::name)))
+        Error::find_named("format", name, Self::ALL, Self::name)
     }
 }

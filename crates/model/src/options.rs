@@ -108,7 +108,7 @@ pub struct TypeOverride {
 impl TypeOverride {
     /// Reads a file of overrides that are separated by white space.
     pub fn read_file(path: &Path) -> Result<Vec<Self>, Error> {
-        let text = std::fs::read_to_string(path).map_err(|cause| Error::Io { path: path.into(), cause })?;
+        let text = std::fs::read_to_string(path).map_err(Error::io(path))?;
         let lines = text.trim_start_matches('\u{feff}').lines().zip(1..);
         lines
             .flat_map(|(text, line)| text.split_whitespace().map(move |entry| (entry, line)))

@@ -11,7 +11,7 @@ use super::unpack::STEPS;
 use super::{SPAN, UNIT, UNITS};
 use crate::context::{Buffer, Pool, SharedOutput};
 use crate::formats::narrow;
-use crate::simd::{F32s, Kernel, MAX_LANES, Simd, U32s};
+use crate::simd::{F32s, Kernel, MAX_LANES, ROUNDER, Simd, U32s};
 use crate::view::count;
 use crate::{Context, Error, Isa, View};
 
@@ -155,8 +155,6 @@ impl Kernel for Quantize<'_, '_> {
     }
 }
 
-/// Adding this rounds a float to an integer, and leaves that in its lowest bits.
-const ROUNDER: f32 = (3 << 22) as f32;
 /// 2⁻¹¹⁹. With a lower peak, the scale would be subnormal and its inverse infinite.
 const LOWEST_PEAK: f32 = 128.0 * f32::MIN_POSITIVE;
 

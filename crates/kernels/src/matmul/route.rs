@@ -47,7 +47,6 @@ impl FromStr for Route {
 
     /// Reads a name in any letter case.
     fn from_str(name: &str) -> Result<Self, Error> {
-        let found = Self::ALL.into_iter().find(|route| route.name().eq_ignore_ascii_case(name));
-        found.ok_or_else(|| Error::unknown("route", name, Self::ALL.map(Self::name)))
+        Error::find_named("route", name, &Self::ALL, Self::name)
     }
 }

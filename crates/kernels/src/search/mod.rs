@@ -50,10 +50,7 @@ impl FromStr for Search {
 
     /// Reads a name in any letter case.
     fn from_str(name: &str) -> Result<Self, Error> {
-        Self::ALL
-            .into_iter()
-            .find(|search| search.name().eq_ignore_ascii_case(name))
-            .ok_or_else(|| Error::unknown("search", name, Self::ALL.map(Self::name)))
+        Error::find_named("search", name, &Self::ALL, Self::name)
     }
 }
 

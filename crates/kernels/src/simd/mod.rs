@@ -27,6 +27,9 @@ pub(crate) use vector::{F32s, Mask, U32s};
 /// The most lanes that any set has.
 pub(crate) const MAX_LANES: usize = 16;
 
+/// Adding this rounds a float to an integer, and leaves that in its lowest bits.
+pub(crate) const ROUNDER: f32 = (3 << 22) as f32;
+
 /// An instruction set. Holding a value of the type proves that this CPU has it.
 ///
 /// Within its stated domain each primitive gives the same bits on every set, NaN payloads aside.

@@ -3,7 +3,7 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 use half::f16;
 
-use super::{Dot, MAX_LANES, Simd, gather};
+use super::{Dot, MAX_LANES, ROUNDER, Simd, gather};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Portable<const N: usize>;
@@ -22,9 +22,6 @@ macro_rules! lanewise {
         }
     )*};
 }
-
-/// Adding this leaves no bits for a fraction. `round_ties_even` is a library call before SSE4.1.
-const ROUNDER: f32 = (3 << 22) as f32;
 
 /// Without branches, unlike `f16::to_f32`, so that the compiler can vectorize it.
 #[inline]
@@ -70,6 +67,7 @@ impl<const N: usize> Simd for Portable<N> {
         mul_add(a: f32, b: f32, c: f32) -> f32 = a.mul_add(b, c);
         min(a: f32, b: f32) -> f32 = if a < b { a } else { b };
         max(a: f32, b: f32) -> f32 = if a > b { a } else { b };
+        // `round_ties_even` is a library call before SSE4.1.
         round(a: f32) -> f32 = (a + ROUNDER - ROUNDER).copysign(a);
         less(a: f32, b: f32) -> bool = a < b;
         equal(a: f32, b: f32) -> bool = a == b;

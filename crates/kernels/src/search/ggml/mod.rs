@@ -16,7 +16,7 @@ pub(crate) use symmetric::{
     GroupFit, Sweep, fine_symmetric, flat_symmetric, plain_symmetric, weighted_symmetric,
 };
 
-use crate::simd::{F32s, Simd};
+use crate::simd::{F32s, ROUNDER, Simd};
 
 /// A group whose greatest magnitude is below this counts as all zeros.
 const NEGLIGIBLE: f32 = 1e-15;
@@ -25,7 +25,6 @@ const NEGLIGIBLE: f32 = 1e-15;
 /// result for NaN (0), infinity and huge values, which nearly constant groups do produce.
 #[inline(always)]
 fn nearest<S: Simd>(value: F32s<S>) -> F32s<S> {
-    const ROUNDER: f32 = (3 << 22) as f32;
     const MANTISSA: u32 = (1 << 23) - 1;
     ((value + ROUNDER).bits() & MANTISSA | ROUNDER.to_bits() & !MANTISSA).as_float() - ROUNDER
 }
