@@ -1,9 +1,11 @@
 //! The `blockquant` command: arguments in, results out.
 
 mod compare;
+mod contracts;
 mod dequantize;
 mod inspect;
 mod interrupt;
+mod judge;
 mod output;
 mod progress;
 mod quantize;
@@ -21,6 +23,9 @@ enum Command {
     Dequantize(dequantize::Arguments),
     Compare(compare::Arguments),
     Inspect(inspect::Arguments),
+    #[command(subcommand)]
+    Contracts(contracts::Arguments),
+    Judge(Box<judge::Arguments>),
 }
 
 fn main() -> ExitCode {
@@ -50,6 +55,8 @@ fn run(matches: &clap::ArgMatches) -> anyhow::Result<()> {
         Command::Dequantize(arguments) => dequantize::run(arguments, &mut out)?,
         Command::Compare(arguments) => compare::run(arguments, &mut out)?,
         Command::Inspect(arguments) => inspect::run(arguments, &mut out)?,
+        Command::Contracts(arguments) => contracts::run(arguments, &mut out)?,
+        Command::Judge(arguments) => judge::run(*arguments, &mut out)?,
     }
     Ok(out.flush()?)
 }

@@ -21,6 +21,11 @@ pub fn percent(part: u64, whole: u64) -> String {
     format!("{:.1}%", 100.0 * part as f64 / whole.max(1) as f64)
 }
 
+/// A dash stands for what is not known.
+pub fn scientific(value: Option<f64>) -> String {
+    value.map_or("-".into(), |value| if value == 0.0 { "0".into() } else { format!("{value:.1e}") })
+}
+
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
@@ -31,20 +36,23 @@ pub fn json(out: &mut impl Write, value: &impl serde::Serialize) -> io::Result<(
 }
 
 /// Writes aligned columns. A heading that starts with `>` is aligned to the right.
-pub fn table<const N: usize>(
+pub fn table(
     out: &mut impl Write,
-    headings: [&str; N],
-    rows: impl Iterator<Item = [String; N]>,
+    headings: impl IntoIterator<Item: AsRef<str>>,
+    rows: impl Iterator<Item: AsRef<[String]>>,
 ) -> io::Result<()> {
     /// One long cell does not widen every row.
     const WIDEST: usize = 64;
-    let mut lines = vec![headings.map(|heading| heading.trim_start_matches('>').to_owned())];
-    lines.extend(rows.map(|row| row.map(|cell| printable(&cell))));
-    let widths: [usize; N] = std::array::from_fn(|column| {
-        lines.iter().map(|row| row[column].chars().count().min(WIDEST)).max().unwrap_or(0)
-    });
+    let headings = Vec::from_iter(headings.into_iter().map(|heading| heading.as_ref().to_owned()));
+    let mut lines =
+        vec![Vec::from_iter(headings.iter().map(|heading| printable(heading.trim_start_matches('>'))))];
+    lines.extend(rows.map(|row| row.as_ref().iter().map(|cell| printable(cell)).collect()));
+    let widths =
+        Vec::from_iter((0..headings.len()).map(|column| {
+            lines.iter().map(|row| row[column].chars().count().min(WIDEST)).max().unwrap_or(0)
+        }));
     for row in lines {
-        let cells = row.iter().zip(widths).zip(headings).map(|((cell, width), heading)| {
+        let cells = row.iter().zip(&widths).zip(&headings).map(|((cell, &width), heading)| {
             if heading.starts_with('>') { format!("{cell:>width$}") } else { format!("{cell:width$}") }
         });
         writeln!(out, "{}", Vec::from_iter(cells).join("  ").trim_end())?;

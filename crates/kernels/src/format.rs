@@ -29,6 +29,7 @@ pub(crate) struct Codec {
     pub block_len: usize,
     pub group_len: usize,
     pub uses_importance: bool,
+    pub error_bound: f32,
     pub decode: fn(Isa, &[u8], &mut [f32]),
     pub encode: fn(Isa, Job) -> Result<(), Error>,
     pub first_non_finite: fn(&[u8]) -> Option<usize>,
@@ -126,6 +127,14 @@ impl Format {
     /// Whether importance changes what encoding produces.
     pub const fn uses_importance(self) -> bool {
         self.codec().uses_importance
+    }
+
+    /// The most that encoding and decoding lose in one block: the root mean square of the errors, weighted by
+    /// any importance, as a share of the block's largest magnitude, or of 2⁻⁷ if that is more.
+    ///
+    /// For block formats this is tested on extreme inputs, not proved. Ordinary weights lose far less.
+    pub const fn error_bound(self) -> f32 {
+        self.codec().error_bound
     }
 
     /// Storage per value, scales included.

@@ -23,6 +23,16 @@ pub(crate) trait Layout<const N: usize, const G: usize>: Block {
     const USES_IMPORTANCE: bool = true;
     /// Larger weights are refused before a search could overflow on them. No `f16` scale reaches this.
     const LIMIT: f32 = 1e9;
+    /// How many bits a code has.
+    const BITS: u32 = {
+        let (mut bits, mut plane) = (0, 0);
+        while plane < Self::CODES.len() {
+            (bits, plane) = (bits + Self::CODES[plane].bits, plane + 1);
+        }
+        bits
+    };
+    /// See [`Format::error_bound`](crate::Format::error_bound). By default, one step between codes.
+    const ERROR_BOUND: f32 = 2.0 / (1 << Self::BITS) as f32;
 
     fn unpack_scales<W: Word>(block: impl Fields<W>) -> Scales<W>;
 

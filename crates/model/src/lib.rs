@@ -18,7 +18,7 @@ mod error;
 mod fingerprint;
 mod inspect;
 mod options;
-mod page;
+pub mod page;
 mod pieces;
 mod pipeline;
 mod plan;

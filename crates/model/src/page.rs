@@ -1,13 +1,14 @@
 //! A web page in one file, with no script and nothing to fetch.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use blockquant_gguf::Writer;
 
 use crate::Error;
+use crate::plan::check_distinct;
 
 /// Makes any text safe within an element or a quoted attribute.
-pub(crate) fn escape(text: &str) -> String {
+pub fn escape(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for letter in text.chars() {
         match letter {
@@ -20,9 +21,10 @@ pub(crate) fn escape(text: &str) -> String {
 }
 
 /// A table of plain text. A heading that starts with `>` is that of a column of numbers.
-pub(crate) fn table<const N: usize>(headings: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
-    let row = |tag: &str, cells: [String; N]| {
-        let cells = cells.iter().zip(headings).map(|(cell, heading)| {
+pub fn table(headings: &[impl AsRef<str>], rows: impl Iterator<Item: AsRef<[String]>>) -> String {
+    let headings = || headings.iter().map(AsRef::as_ref);
+    let row = |tag: &str, cells: &[String]| {
+        let cells = cells.iter().zip(headings()).map(|(cell, heading)| {
             format!(
                 "<{tag}{}>{}</{tag}>",
                 if heading.starts_with('>') { " class=number" } else { "" },
@@ -31,17 +33,26 @@ pub(crate) fn table<const N: usize>(headings: [&str; N], rows: impl Iterator<Ite
         });
         format!("<tr>{}</tr>\n", String::from_iter(cells))
     };
-    let top = row("th", headings.map(|heading| heading.trim_start_matches('>').into()));
-    format!("<table class=list>{top}{}</table>\n", String::from_iter(rows.map(|cells| row("td", cells))))
+    let top = row("th", &Vec::from_iter(headings().map(|heading| heading.trim_start_matches('>').into())));
+    format!(
+        "<table class=list>{top}{}</table>\n",
+        String::from_iter(rows.map(|cells| row("td", cells.as_ref())))
+    )
 }
 
-/// Writes a page so that it appears whole. `title` is plain text, and `body` is HTML.
-pub(crate) fn write(path: &Path, title: &str, body: &str) -> Result<(), Error> {
+/// [Publishes](publish) a page. `title` is plain text, and `body` is HTML.
+pub fn write(path: &Path, title: &str, body: &str, inputs: &[PathBuf]) -> Result<(), Error> {
     let (title, style) = (escape(title), include_str!("page.css"));
     let page = format!(
         "<!doctype html>\n<html lang=en>\n<meta charset=utf-8>\n<meta name=viewport content=\"width=device-width\">\n\
          <meta http-equiv=Content-Security-Policy content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
          <title>{title}</title>\n<style>\n{style}</style>\n<h1>{title}</h1>\n{body}</html>\n"
     );
-    Ok(Writer::with_header(path, page.into(), &[])?.finish()?.publish()?)
+    publish(path, page, inputs)
+}
+
+/// Writes a file so that it appears whole, unless it is one of the inputs.
+pub fn publish(path: &Path, text: String, inputs: &[PathBuf]) -> Result<(), Error> {
+    check_distinct([path.into()].into_iter(), inputs.iter().map(PathBuf::as_path))?;
+    Ok(Writer::with_header(path, text.into(), &[])?.finish()?.publish()?)
 }

@@ -1,7 +1,6 @@
 //! Rewrites `crates/kernels/tests/fixtures`. From this folder: `cargo run --release LLAMA_CPP_BIN_DIR`,
 //! where llama.cpp is f5e6915, built on x86-64 with its default flags.
 
-#[path = "../../../crates/bench/src/ggml.rs"]
 mod ggml;
 #[path = "../../../crates/kernels/tests/common/inputs.rs"]
 mod inputs;

@@ -7,6 +7,7 @@ mod faults;
 mod hub;
 #[path = "../../../kernels/tests/common/inputs.rs"]
 mod inputs;
+mod judge;
 mod models;
 mod outputs;
 mod parity;

@@ -21,7 +21,10 @@ impl Sandbox {
     /// `arguments` are separated by spaces.
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_blockquant"));
-        command.current_dir(&self.0).args(arguments.split_whitespace());
+        command
+            .current_dir(&self.0)
+            .args(arguments.split_whitespace())
+            .env("BLOCKQUANT_PROFILE", "profile.json");
         command
     }
 

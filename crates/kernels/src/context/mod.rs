@@ -44,6 +44,11 @@ impl Context {
         Self { isa, ..self }
     }
 
+    /// The instruction set that it works with.
+    pub fn instruction_set(&self) -> Isa {
+        self.isa
+    }
+
     /// How many threads work, the caller's included.
     pub fn threads(&self) -> usize {
         self.pool.threads()

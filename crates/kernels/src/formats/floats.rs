@@ -22,6 +22,8 @@ impl Float for bf16 {}
 pub(crate) trait Lanes: Float + Into<f32> {
     /// The smallest magnitude that rounds to infinity.
     const OVERFLOWS_FROM: f32;
+    /// The largest share of an `f32` that rounding loses.
+    const ROUNDING: f32;
     fn is_finite(self) -> bool;
     fn load<S: Simd>(s: S, bytes: &[u8]) -> F32s<S>;
     /// Rounds finite values to the nearest, ties to even.
@@ -30,6 +32,7 @@ pub(crate) trait Lanes: Float + Into<f32> {
 
 impl Lanes for f32 {
     const OVERFLOWS_FROM: f32 = f32::INFINITY;
+    const ROUNDING: f32 = 0.0;
 
     fn is_finite(self) -> bool {
         self.is_finite()
@@ -48,6 +51,7 @@ impl Lanes for f32 {
 
 impl Lanes for f16 {
     const OVERFLOWS_FROM: f32 = 65520.0;
+    const ROUNDING: f32 = 1.0 / 2048.0;
 
     fn is_finite(self) -> bool {
         self.is_finite()
@@ -66,6 +70,7 @@ impl Lanes for f16 {
 
 impl Lanes for bf16 {
     const OVERFLOWS_FROM: f32 = f32::from_bits(0x7f7f_8000);
+    const ROUNDING: f32 = 1.0 / 256.0;
 
     fn is_finite(self) -> bool {
         self.is_finite()
@@ -88,6 +93,7 @@ pub(crate) const fn float_codec<T: Lanes>(_: PhantomData<T>) -> Codec {
         block_len: 1,
         group_len: 1,
         uses_importance: false,
+        error_bound: T::ROUNDING,
         decode: crate::decode::floats::<T>,
         encode: encode::<T>,
         first_non_finite: first_non_finite::<T>,

@@ -56,6 +56,7 @@ pub(crate) const fn block_codec<B: Layout<N, G>, const N: usize, const G: usize>
         block_len: N * G,
         group_len: N,
         uses_importance: B::USES_IMPORTANCE,
+        error_bound: B::ERROR_BOUND,
         decode: crate::decode::blocks::<B, N, G>,
         encode: crate::encode::blocks::<B, N, G>,
         first_non_finite: |bytes| {

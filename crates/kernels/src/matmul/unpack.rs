@@ -89,12 +89,8 @@ impl<B: Layout<N, G>, const N: usize, const G: usize> Blocks<B, N, G> {
 
 impl<B: Layout<N, G>, const N: usize, const G: usize> Unpack for Blocks<B, N, G> {
     const CODING: Coding = {
-        let (mut bits, mut plane) = (0, 0);
-        while plane < B::CODES.len() {
-            (bits, plane) = (bits + B::CODES[plane].bits, plane + 1);
-        }
         let zero = if B::CODES[0].is_signed() { 128 } else { B::ZERO };
-        Coding { bits, zero, groups: if N < UNIT { 2 } else { 1 }, affine: B::AFFINE }
+        Coding { bits: B::BITS, zero, groups: if N < UNIT { 2 } else { 1 }, affine: B::AFFINE }
     };
 
     #[inline(always)]

@@ -89,6 +89,11 @@ impl<'a, T> View<'a, T> {
         &self.strides[..self.rank]
     }
 
+    /// The position of the first element in the borrowed data.
+    pub fn offset(&self) -> usize {
+        self.offset
+    }
+
     /// The number of elements.
     pub fn len(&self) -> usize {
         self.shape().iter().product()

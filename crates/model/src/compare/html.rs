@@ -1,12 +1,11 @@
 //! A comparison as a web page.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::{Comparison, Distance, Side, TensorDistance};
 use crate::Error;
 use crate::page::{self, escape, table};
-use crate::plan::check_distinct;
 use crate::recipe::names::find_layer;
 
 /// A larger map would be of no use, and slow to draw.
@@ -25,7 +24,6 @@ fn heat(level: f64) -> String {
 impl Comparison {
     /// Writes one self-contained page, with a heat map of the errors and the sizes by type.
     pub fn write_html(&self, path: &Path) -> Result<(), Error> {
-        check_distinct([path.into()].into_iter(), self.inputs.iter().map(PathBuf::as_path))?;
         let Distance { relative_rmse, max_error, weighted_error } = self.overall;
         let weighted = weighted_error
             .map(|error| format!(", {} weighted by the imatrix", percent(error)))
@@ -48,12 +46,17 @@ impl Comparison {
             percent(relative_rmse),
             self.heat_map().unwrap_or_default(),
             self.sizes(),
-            table(["Tensor", "Type", ">Relative RMSE", ">Maximum", ">Weighted"], rows),
+            table(&["Tensor", "Type", ">Relative RMSE", ">Maximum", ">Weighted"], rows),
         );
         let name = |side: &Side| {
             Path::new(&side.path).file_name().map_or(side.path.clone(), |name| name.to_string_lossy().into())
         };
-        page::write(path, &format!("{} compared with {}", name(&self.other), name(&self.base)), &body)
+        page::write(
+            path,
+            &format!("{} compared with {}", name(&self.other), name(&self.base)),
+            &body,
+            &self.inputs,
+        )
     }
 
     fn heat_map(&self) -> Option<String> {
@@ -142,7 +145,7 @@ impl Comparison {
         [
             bar("Base", &self.base),
             bar("Other", &self.other),
-            table(["Type", ">Tensors", ">Size", ">Share"], rows),
+            table(&["Type", ">Tensors", ">Size", ">Share"], rows),
         ]
         .concat()
     }
