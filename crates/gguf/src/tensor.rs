@@ -11,30 +11,9 @@ use crate::Fault;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct TensorType(pub u32);
 
-/// ggml's types that are no [`Format`]: code, name, values and bytes in a block. These can be copied.
-const WITHOUT_KERNELS: &[(u32, &str, u64, u64)] = &[
-    (16, "IQ2_XXS", 256, 66),
-    (17, "IQ2_XS", 256, 74),
-    (18, "IQ3_XXS", 256, 98),
-    (19, "IQ1_S", 256, 50),
-    (20, "IQ4_NL", 32, 18),
-    (21, "IQ3_S", 256, 110),
-    (22, "IQ2_S", 256, 82),
-    (23, "IQ4_XS", 256, 136),
-    (24, "I8", 1, 1),
-    (25, "I16", 1, 2),
-    (26, "I32", 1, 4),
-    (27, "I64", 1, 8),
-    (28, "F64", 1, 8),
-    (29, "IQ1_M", 256, 56),
-    (34, "TQ1_0", 256, 54),
-    (35, "TQ2_0", 256, 66),
-    (39, "MXFP4", 32, 17),
-    (40, "NVFP4", 64, 36),
-    (41, "Q1_0", 128, 18),
-    (42, "Q2_0", 64, 18),
-    (43, "F8_E4M3", 1, 1),
-];
+/// ggml's types that are no [`Format`]: the code, the name and the bytes of a value. These can be copied.
+const WITHOUT_KERNELS: &[(u32, &str, u64)] =
+    &[(24, "I8", 1), (25, "I16", 2), (26, "I32", 4), (27, "I64", 8), (28, "F64", 8)];
 
 impl TensorType {
     /// The format whose kernels handle this type.
@@ -50,10 +29,9 @@ impl TensorType {
     fn describe(self) -> Option<(&'static str, u64, u64)> {
         match self.format() {
             Some(format) => Some((format.name(), format.block_len() as u64, format.block_bytes() as u64)),
-            None => WITHOUT_KERNELS
-                .iter()
-                .find(|row| row.0 == self.0)
-                .map(|&(_, name, len, bytes)| (name, len, bytes)),
+            None => {
+                WITHOUT_KERNELS.iter().find(|row| row.0 == self.0).map(|&(_, name, bytes)| (name, 1, bytes))
+            }
         }
     }
 }

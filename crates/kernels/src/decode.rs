@@ -7,7 +7,8 @@ use bytemuck::{Pod, bytes_of, cast_slice_mut, try_cast_slice_mut};
 
 use crate::Isa;
 use crate::formats::Lanes;
-use crate::layout::{Layout, unpack_codes, unroll};
+use crate::lattice::{BLOCK, OnLattice, SignRule, UNIT};
+use crate::layout::{Layout, as_floats, unroll};
 use crate::simd::{F32s, Kernel, Quad, STREAM_FROM, Simd, StreamFence, U32s, prefetch};
 
 /// How far ahead the input is fetched while streaming, in bytes.
@@ -133,16 +134,18 @@ impl<B: Layout<N, G>, const N: usize, const G: usize> Piece for Block<B, N, G> {
         let stored = B::unpack_scales(bytes);
         let (d, offset) = (stored.d.splat(s), stored.offset.splat(s));
         if G == 1 {
-            return Self::group(block, 0, d, offset, sink, out);
+            // In pieces, a long group is unrolled too.
+            unroll!(piece < N / UNIT, { Self::run::<S, K, UNIT>(block, piece * UNIT, d, offset, sink, out) });
+            return;
         }
-        let (scales, offsets) = (products::<S, G>(d, &stored.scales), products::<S, G>(offset, &stored.mins));
+        let (scales, offsets) = (Self::products(d, &stored.scales), Self::products(offset, &stored.mins));
         // Hidden from the optimizer, the products are broadcast by loads instead of shuffles.
         let scales = black_box(&scales);
         let offsets = if B::AFFINE { black_box(&offsets) } else { scales };
         unroll!(group < G, {
-            Self::group(
+            Self::run::<S, K, N>(
                 block,
-                group,
+                group * N,
                 F32s::splat(s, scales[group]),
                 F32s::splat(s, offsets[group]),
                 sink,
@@ -153,19 +156,24 @@ impl<B: Layout<N, G>, const N: usize, const G: usize> Piece for Block<B, N, G> {
 }
 
 impl<B: Layout<N, G>, const N: usize, const G: usize> Block<B, N, G> {
+    /// `LEN` weights that share a scale.
     #[inline(always)]
-    fn group<S: Simd, K: Sink>(
+    fn run<S: Simd, K: Sink, const LEN: usize>(
         block: &B,
-        group: usize,
+        start: usize,
         scale: F32s<S>,
         offset: F32s<S>,
         sink: &K,
         out: &mut [K::Unit],
     ) {
-        for part in 0..N / S::LANES {
-            let first = group * N + part * S::LANES;
-            let codes = unpack_codes(scale.0, B::CODES, bytes_of(block), first);
-            let codes = (codes + B::ZERO.wrapping_neg()).signed_to_float();
+        for part in 0..LEN / S::LANES {
+            let first = start + part * S::LANES;
+            let codes = B::codes(scale.0, bytes_of(block), first);
+            let codes = match const { &if let Some(values) = B::VALUES { Some(as_floats(values)) } else { None } }
+            {
+                Some(values) => codes.lookup(values),
+                None => (codes + B::ZERO.wrapping_neg()).signed_to_float(),
+            };
             let values = match (B::AFFINE, S::FUSES) {
                 (false, _) => codes * scale,
                 (true, false) => codes * scale + offset,
@@ -175,14 +183,66 @@ impl<B: Layout<N, G>, const N: usize, const G: usize> Block<B, N, G> {
             sink.put(values, out, first);
         }
     }
+
+    #[inline(always)]
+    fn products<S: Simd>(factor: F32s<S>, levels: &[u32; 4]) -> [f32; 16] {
+        let mut products = [0.0; 16];
+        for first in (0..G).step_by(S::LANES) {
+            let levels = B::group_scale(U32s::load_i8(factor.0, &bytes_of(levels)[first..]));
+            (factor * levels).store(cast_slice_mut(&mut products[first..]));
+        }
+        products
+    }
 }
 
-#[inline(always)]
-fn products<S: Simd, const G: usize>(factor: F32s<S>, levels: &[u32; 4]) -> [f32; 16] {
-    let mut products = [0.0; 16];
-    for first in (0..G).step_by(S::LANES) {
-        let levels = U32s::load_i8(factor.0, &bytes_of(levels)[first..]).signed_to_float();
-        (factor * levels).store(cast_slice_mut(&mut products[first..]));
+/// Decodes a lattice format; the lengths have been checked.
+pub(crate) fn points<B: OnLattice>(isa: Isa, bytes: &[u8], out: &mut [f32]) {
+    pieces::<Points<B>>(isa, bytes, out);
+}
+
+struct Points<B>(PhantomData<B>);
+
+impl<B: OnLattice> Points<B> {
+    /// By twice the level, plus the sign bit.
+    const TABLE: [f32; 16] = {
+        let (mut values, mut index) = ([0; 16], 0);
+        while index < 16 {
+            (values[index], index) = (B::LATTICE.value(index / 2, index % 2 == 1), index + 1);
+        }
+        as_floats(values)
+    };
+}
+
+impl<B: OnLattice> Piece for Points<B> {
+    const BYTES: usize = size_of::<B>();
+    const VALUES: usize = BLOCK;
+
+    #[inline(always)]
+    fn decode<S: Simd, K: Sink>(s: S, bytes: &[u8], sink: &K, out: &mut [K::Unit]) {
+        let (lattice, dimension, bytes) =
+            (B::LATTICE, B::LATTICE.codebook.dimension, &bytes[..size_of::<B>()]);
+        let d = lattice.read_d(bytes).splat(s) * lattice.factor;
+        for unit in 0..BLOCK / UNIT {
+            let (mut levels, mut signs) = ([0; UNIT], 0);
+            for (point, levels) in levels.chunks_exact_mut(dimension).enumerate() {
+                let index = lattice.read_index(bytes, unit, point) as usize;
+                levels.copy_from_slice(&lattice.codebook.doubled_levels[index * dimension..][..dimension]);
+            }
+            for eight in 0..4 {
+                signs |= lattice.read_signs(bytes, unit, eight) << (8 * eight);
+            }
+            for part in 0..UNIT / S::LANES {
+                let first = part * S::LANES;
+                let places = U32s::lane_numbers(s) + first as u32;
+                let places = if matches!(lattice.sign_rule, SignRule::Shift) { places & !7 } else { places };
+                let codes = U32s::load_u8(s, &levels[first..]) | U32s::splat(s, signs) >> places & 1;
+                let multiple = U32s::splat(s, lattice.read_multiple(bytes, unit, first / lattice.group_len));
+                sink.put(
+                    codes.lookup(&Self::TABLE) * (d * multiple.signed_to_float()),
+                    out,
+                    unit * UNIT + first,
+                );
+            }
+        }
     }
-    products
 }

@@ -1,4 +1,4 @@
-use crate::{Format, Isa};
+use crate::{Format, Isa, Search};
 
 /// Why a kernel refused its input.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -44,6 +44,14 @@ pub enum Error {
     /// Encoding was asked to read blocks.
     #[error("cannot encode from {0}: decode it first")]
     NotFloats(Format),
+    /// The format cannot be encoded with that search.
+    #[error("{format} has no {search} search; use best or quick")]
+    NoSuchSearch {
+        /// The format being written.
+        format: Format,
+        /// The search.
+        search: Search,
+    },
     /// A value is NaN or infinite.
     #[error("value {index} is NaN or infinite")]
     NotFinite {

@@ -10,7 +10,7 @@ use crate::encode::Job;
 use crate::formats::*;
 use crate::matmul::Kernels;
 use crate::simd::Dot;
-use crate::{Error, Isa};
+use crate::{Error, Isa, Search};
 
 /// The unit in which a format stores values: a block, or a single float.
 ///
@@ -29,6 +29,7 @@ pub(crate) struct Codec {
     pub block_len: usize,
     pub group_len: usize,
     pub uses_importance: bool,
+    pub has_ggml_search: bool,
     pub error_bound: f32,
     pub decode: fn(Isa, &[u8], &mut [f32]),
     pub encode: fn(Isa, Job) -> Result<(), Error>,
@@ -100,7 +101,23 @@ formats! {
     Q5_K = 13, BlockQ5_K, block_codec, of_blocks, "5-bit codes in 8 groups of 32, with scales and minimums.";
     Q6_K = 14, BlockQ6_K, block_codec, of_blocks, "6-bit codes in 16 groups of 16, with scales.";
     Q8_K = 15, BlockQ8_K, block_codec, of_blocks, "8-bit codes, a scale and partial sums for 256 activations.";
+    IQ2_XXS = 16, BlockIQ2_XXS, lattice_codec, of_points, "Points of 8 weights from a codebook of 256.";
+    IQ2_XS = 17, BlockIQ2_XS, lattice_codec, of_points, "Points of 8 weights from a codebook of 512.";
+    IQ3_XXS = 18, BlockIQ3_XXS, lattice_codec, of_points, "Points of 4 weights from a codebook of 256.";
+    IQ1_S = 19, BlockIQ1_S, lattice_codec, of_points, "Ternary points of 8 weights, in groups of 32.";
+    IQ4_NL = 20, BlockIQ4_NL, block_codec, of_blocks, "Uneven 4-bit codes and a scale for 32 weights.";
+    IQ3_S = 21, BlockIQ3_S, lattice_codec, of_points, "Points of 4 weights from a codebook of 512.";
+    IQ2_S = 22, BlockIQ2_S, lattice_codec, of_points, "Points of 8 weights from a codebook of 1024.";
+    IQ4_XS = 23, BlockIQ4_XS, block_codec, of_blocks, "Uneven 4-bit codes in 8 groups of 32, with scales.";
+    IQ1_M = 29, BlockIQ1_M, lattice_codec, of_points, "Ternary points of 8 weights, in groups of 16.";
     BF16 = 30, bf16, float_codec, of_floats, "The upper half of an `f32`.";
+    TQ1_0 = 34, BlockTQ1_0, block_codec, of_blocks, "Ternary codes, five to a byte, and a scale for 256 weights.";
+    TQ2_0 = 35, BlockTQ2_0, block_codec, of_blocks, "Ternary codes, four to a byte, and a scale for 256 weights.";
+    MXFP4 = 39, BlockMXFP4, block_codec, of_blocks, "4-bit floats and a power of two for 32 weights.";
+    NVFP4 = 40, BlockNVFP4, block_codec, of_blocks, "4-bit floats and an 8-bit float for each 16 of 64 weights.";
+    Q1_0 = 41, BlockQ1_0, block_codec, of_blocks, "Signs and a scale for 128 weights.";
+    Q2_0 = 42, BlockQ2_0, block_codec, of_blocks, "2-bit codes and a scale for 64 weights.";
+    F8_E4M3 = 43, F8_E4M3, float_codec, of_floats, "8-bit floats, with four bits of exponent.";
 }
 
 impl Format {
@@ -127,6 +144,11 @@ impl Format {
     /// Whether importance changes what encoding produces.
     pub const fn uses_importance(self) -> bool {
         self.codec().uses_importance
+    }
+
+    /// Whether it can be encoded with a search. The IQ1, IQ2 and IQ3 formats have no [`Search::Ggml`].
+    pub const fn supports(self, search: Search) -> bool {
+        self.codec().has_ggml_search || !matches!(search, Search::Ggml)
     }
 
     /// The most that encoding and decoding lose in one block: the root mean square of the errors, weighted by

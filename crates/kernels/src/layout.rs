@@ -2,7 +2,8 @@
 //!
 //! A block is `G` groups of `N` weights, and each weight is
 //! `d · scales[group] · (code − ZERO) + offset · mins[group]`.
-//! A block with a single group has no `scales` or `mins`; a symmetric one has no offset.
+//! A block with a single group has no `scales` or `mins`; a symmetric one has no offset. A format with `VALUES` has
+//! `VALUES[code]` in place of `code − ZERO`.
 
 use std::ops::{Add, BitAnd, BitOr, BitXor, Shl, Shr};
 
@@ -13,16 +14,22 @@ use crate::encode::{Packer, Tile};
 use crate::simd::{F32s, Simd, U32s};
 use crate::{Block, Search};
 
+/// Larger weights are refused before a search could overflow on them. No `f16` scale reaches this.
+pub(crate) const LIMIT: f32 = 1e9;
+
 pub(crate) trait Layout<const N: usize, const G: usize>: Block {
-    /// Where the bits of a code lie, lowest first. A single 8-bit plane holds signed codes.
+    /// Where the bits of a code lie, lowest first. A single 8-bit plane holds signed codes. A format that has
+    /// no planes supplies `BITS` and the last three methods.
     const CODES: &[Plane];
     /// The code that stands for zero.
     const ZERO: u32 = 0;
+    /// What each code stands for, if they are not evenly spaced.
+    const VALUES: Option<[i8; 16]> = None;
     /// Whether weights have an offset.
     const AFFINE: bool = false;
     const USES_IMPORTANCE: bool = true;
-    /// Larger weights are refused before a search could overflow on them. No `f16` scale reaches this.
-    const LIMIT: f32 = 1e9;
+    /// Larger weights are refused.
+    const LIMIT: f32 = LIMIT;
     /// How many bits a code has.
     const BITS: u32 = {
         let (mut bits, mut plane) = (0, 0);
@@ -41,6 +48,29 @@ pub(crate) trait Layout<const N: usize, const G: usize>: Block {
 
     /// Fills in a tile's scales and codes.
     fn search<S: Simd>(tile: &mut Tile<S, N, G>, search: Search);
+
+    /// A group's scale, from its sign-extended byte.
+    #[inline(always)]
+    fn group_scale<S: Simd>(byte: U32s<S>) -> F32s<S> {
+        byte.signed_to_float()
+    }
+
+    /// Codes `first..first + LANES` of a block, as `i32`s.
+    #[inline(always)]
+    fn codes<S: Simd>(s: S, block: &[u8], first: usize) -> U32s<S> {
+        unpack_codes(s, Self::CODES, block, first)
+    }
+
+    /// Codes `first..first + 4` of the block in each lane, a byte each. Signed codes come with 128 added.
+    #[inline(always)]
+    fn four_codes<S: Simd>(s: S, block: impl Fields<U32s<S>>, first: usize) -> U32s<S> {
+        unpack_four(s, Self::CODES, block, first)
+    }
+
+    #[inline(always)]
+    fn pack_codes<S: Simd>(tile: &Tile<S, N, G>, blocks: &mut Packer<S, Self>) {
+        blocks.codes(Self::CODES, tile.codes.as_flattened());
+    }
 }
 
 /// `bits` bits of every code. `run` consecutive codes lie in consecutive bytes; the next run lies in
@@ -74,9 +104,8 @@ impl Plane {
     }
 }
 
-/// Codes `first..first + LANES` of a block, as `i32`s.
 #[inline(always)]
-pub(crate) fn unpack_codes<S: Simd>(s: S, planes: &[Plane], block: &[u8], first: usize) -> U32s<S> {
+fn unpack_codes<S: Simd>(s: S, planes: &[Plane], block: &[u8], first: usize) -> U32s<S> {
     let (mut codes, mut position) = (U32s::splat(s, 0), 0);
     for plane in planes {
         let (byte, shift) = plane.locate(first);
@@ -84,8 +113,13 @@ pub(crate) fn unpack_codes<S: Simd>(s: S, planes: &[Plane], block: &[u8], first:
             return U32s::load_i8(s, &block[byte..]);
         }
         let bits = if plane.run == 1 {
-            let word = bytemuck::pod_read_unaligned(&block[plane.offset + first / 32 * 4..][..4]);
-            U32s::splat(s, word) >> (U32s::lane_numbers(s) + first as u32 % 32)
+            let bit = first as u32 * plane.bits;
+            let word = U32s::splat(s, block.word(plane.offset + bit as usize / 32 * 4));
+            word >> (U32s::lane_numbers(s) * plane.bits + bit % 32)
+        } else if plane.run == 8 && S::LANES == 16 {
+            let twice = [pod_read_unaligned::<u64>(&block[byte..][..8]); 2];
+            U32s::load_u8(s, bytemuck::bytes_of(&twice))
+                >> ((U32s::lane_numbers(s) >> 3) * plane.bits + shift)
         } else {
             U32s::load_u8(s, &block[byte..]) >> shift
         };
@@ -95,21 +129,18 @@ pub(crate) fn unpack_codes<S: Simd>(s: S, planes: &[Plane], block: &[u8], first:
     codes
 }
 
-/// Codes `first..first + 4` of the block in each lane, a byte each. Signed codes come with 128 added.
 #[inline(always)]
-pub(crate) fn unpack_four<S: Simd>(
-    s: S,
-    planes: &[Plane],
-    block: impl Fields<U32s<S>>,
-    first: usize,
-) -> U32s<S> {
+fn unpack_four<S: Simd>(s: S, planes: &[Plane], block: impl Fields<U32s<S>>, first: usize) -> U32s<S> {
     let (mut codes, mut position) = (U32s::splat(s, 0), 0);
     for plane in planes {
         let (byte, shift) = plane.locate(first);
         if plane.is_signed() {
             return block.word(byte) ^ each_byte(0x80);
         }
-        let bits = if plane.run == 1 {
+        let bits = if plane.run == 1 && plane.bits > 1 {
+            let bit = first as u32 * plane.bits;
+            spread(block.word(plane.offset + bit as usize / 32 * 4) >> (bit % 32), plane.bits) << position
+        } else if plane.run == 1 {
             // The product repeats four bits at every seventh place, which puts one at each byte's start.
             (block.word(plane.offset + first / 32 * 4) >> (first as u32 % 32) & 0xf)
                 * (0x0020_4081 << position)
@@ -140,10 +171,55 @@ pub(crate) trait Word:
     fn cleared(self) -> Self {
         self & 0
     }
+
+    /// Seven bits, and an eighth that makes the number of set bits even.
+    fn with_even_parity(self) -> Self;
 }
 
-impl Word for u32 {}
-impl<S: Simd> Word for U32s<S> {}
+impl Word for u32 {
+    #[inline(always)]
+    fn with_even_parity(self) -> u32 {
+        const COMPLETED: [u8; 128] = {
+            let (mut table, mut bits) = ([0; 128], 0u8);
+            while bits < 128 {
+                (table[bits as usize], bits) = (bits | (bits.count_ones() as u8) << 7, bits + 1);
+            }
+            table
+        };
+        COMPLETED[self as usize % 128].into()
+    }
+}
+
+impl<S: Simd> Word for U32s<S> {
+    #[inline(always)]
+    fn with_even_parity(self) -> Self {
+        // Bit `n` of the constant is the parity of `n`.
+        self | U32s::splat(self.0, 0x6996 << 7) >> ((self ^ self >> 4) & 15) & 0x80
+    }
+}
+
+/// The lowest four numbers of 2 or 4 bits, a byte each.
+#[inline(always)]
+pub(crate) fn spread<W: Word>(word: W, bits: u32) -> W {
+    let four = word & ((1 << (4 * bits)) - 1);
+    let pairs = four | four << (16 - 2 * bits);
+    let pairs = if bits > 2 { pairs & 0x00ff_00ff } else { pairs };
+    (pairs | pairs << (8 - bits)) & each_byte((1 << bits) - 1)
+}
+
+/// Subtracts from each byte, which is below 128, without borrowing from the next.
+#[inline(always)]
+pub(crate) fn less_each<W: Word>(bytes: W, bias: u32) -> W {
+    (bytes + each_byte(0x80 - bias)) ^ each_byte(0x80)
+}
+
+pub(crate) const fn as_floats(values: [i8; 16]) -> [f32; 16] {
+    let (mut floats, mut index) = ([0.0; 16], 0);
+    while index < 16 {
+        (floats[index], index) = (values[index] as f32, index + 1);
+    }
+    floats
+}
 
 /// Reads a block's fields by their offsets in bytes.
 pub(crate) trait Fields<W: Word>: Copy {
@@ -197,6 +273,8 @@ impl<W: Word> Scales<W> {
 pub(crate) enum Factor<W> {
     Half(W),
     Single(W),
+    /// A byte `e` that stands for `2^(e − 128)`.
+    Exponent(W),
 }
 
 impl<W: Word> Factor<W> {
@@ -212,6 +290,7 @@ impl Factor<u32> {
         match self {
             Self::Half(bits) => F32s::splat_f16(s, f16::from_bits(bits as u16)),
             Self::Single(bits) => U32s::splat(s, bits).as_float(),
+            Self::Exponent(bits) => Factor::Exponent(U32s::splat(s, bits)).to_floats(),
         }
     }
 
@@ -220,6 +299,8 @@ impl Factor<u32> {
         match self {
             Self::Half(bits) => f16::from_bits(bits as u16).is_finite(),
             Self::Single(bits) => f32::from_bits(bits).is_finite(),
+            // The format reserves it for NaN, though ggml decodes it as a number.
+            Self::Exponent(bits) => bits != 0xff,
         }
     }
 }
@@ -230,6 +311,8 @@ impl<S: Simd> Factor<U32s<S>> {
         match self {
             Self::Half(bits) => bits.low_f16_to_float(),
             Self::Single(bits) => bits.as_float(),
+            // The second is the value of the two subnormals, and only then the larger.
+            Self::Exponent(bits) => ((bits + u32::MAX) << 23).as_float().max(((bits + 1) << 21).as_float()),
         }
     }
 }

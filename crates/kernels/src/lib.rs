@@ -31,6 +31,7 @@ mod encode;
 mod error;
 mod format;
 mod formats;
+mod lattice;
 mod layout;
 mod matmul;
 mod search;
@@ -41,10 +42,8 @@ pub use context::Context;
 pub use encode::{Encoder, encode};
 pub use error::Error;
 pub use format::{Block, Format};
-pub use formats::{
-    BlockQ2_K, BlockQ3_K, BlockQ4_0, BlockQ4_1, BlockQ4_K, BlockQ5_0, BlockQ5_1, BlockQ5_K, BlockQ6_K,
-    BlockQ8_0, BlockQ8_1, BlockQ8_K, Float,
-};
+pub use formats::Float;
+pub use formats::blocks::*;
 pub use half::{bf16, f16};
 #[cfg(feature = "dense")]
 pub use matmul::Element;

@@ -15,8 +15,8 @@ static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 #[test]
 fn a_warm_context_allocates_nothing() {
     let random = &mut Random(1);
-    let weights =
-        [Format::Q4_K, Format::F16, Format::BF16].map(|format| Weights::ordinary(format, [300, 256], random));
+    let weights = [Format::Q4_K, Format::IQ3_S, Format::F16, Format::BF16]
+        .map(|format| Weights::ordinary(format, [300, 256], random));
     let (values, halves) = (random.activations(256 * 300), vec![f16::ONE; 256 * 300]);
     let (tall, half) = (View::new(&values, &[256, 300]).unwrap(), View::new(&halves, &[256, 300]).unwrap());
     let (choices, strided) = (View::new(&[0; 300], &[300, 1]).unwrap(), tall.transpose().unwrap());

@@ -26,7 +26,12 @@ fn one_repeated_value_comes_back() {
             .flat_map(|value| [(value, None), (value, Some(&ONES[..]))])
         {
             for decoded in round_trip(format, search, &[value; 256], importance) {
-                assert!((decoded / value - 1.0).abs() < 0.01, "{format} {search}: {value} became {decoded}");
+                // The scales of 4-bit floats have no fraction, or a short one.
+                let tolerance = if matches!(format, Format::MXFP4 | Format::NVFP4) { 0.15 } else { 0.01 };
+                assert!(
+                    (decoded / value - 1.0).abs() < tolerance,
+                    "{format} {search}: {value} became {decoded}"
+                );
             }
         }
     }
@@ -59,7 +64,12 @@ fn one_sided_blocks_are_encoded_well() {
         for (format, search) in formats_and_searches() {
             for importance in [None, Some(&ONES[..])] {
                 assert!(
-                    relative_error(&values, &round_trip(format, search, &values, importance)) < 0.02,
+                    relative_error(&values, &round_trip(format, search, &values, importance))
+                        < if format.supports(Search::Ggml) && format.bits_per_weight() > 2.6 {
+                            0.02
+                        } else {
+                            0.14
+                        },
                     "{format} {search}"
                 );
             }
@@ -153,12 +163,21 @@ fn overflow_is_a_named_error() {
         Err(overflow(Format::Q8_1, 0, 2100.0))
     );
 
+    assert_eq!(encode(Format::F8_E4M3, Search::Best, &[464.0], None), Ok(vec![0x7e]));
+    assert_eq!(
+        encode(Format::F8_E4M3, Search::Best, &[465.0], None),
+        Err(overflow(Format::F8_E4M3, 0, 465.0))
+    );
+    assert_eq!(encode(Format::NVFP4, Search::Best, &[3e3; 64], None), Err(overflow(Format::NVFP4, 0, 3e3)));
+
     let mut values = Random(7).weights(256 * 20);
     values[4200] = 6e5;
     assert_eq!(encode(Format::Q4_0, Search::Best, &values, None), Err(overflow(Format::Q4_0, 4200, 6e5)));
     for value in [9e8, -9e8, 1e12, -1e25, f32::MAX] {
         values[4200] = value;
-        for (format, search) in formats_and_searches().filter(|&(format, _)| format != Format::Q8_K) {
+        for (format, search) in
+            formats_and_searches().filter(|&(format, _)| !matches!(format, Format::Q8_K | Format::MXFP4))
+        {
             for importance in [None, Some(&ONES[..])] {
                 assert_eq!(
                     encode(format, search, &values, importance),

@@ -72,7 +72,7 @@ proptest! {
         for mut context in contexts(1) {
             let expected = bits(&multiply(&mut context, &activations, tokens, &weights.matrix(), route));
             let prepared = context.prepare(&weights.matrix())?;
-            prop_assert!(prepared.size() as f64 <= [1.12, 1.02][usize::from(columns >= 256)] * weights.bytes.len() as f64);
+            prop_assert!(prepared.size() as f64 <= [1.18, 1.041][usize::from(columns % 256 == 0)] * weights.bytes.len() as f64);
             for matrix in [context.prepare(&prepared)?, prepared, Matrix::new(format, &moved[1..], weights.shape)?] {
                 let mut out = vec![0.0; tokens * rows];
                 context.matmul(strided, &matrix, route, &mut out)?;
@@ -163,6 +163,12 @@ fn extreme_codes_do_not_saturate() {
                     *byte = scale_bits;
                 }
             }
+            // These keep their scales elsewhere.
+            match format {
+                Format::MXFP4 => block[0] = 127,
+                Format::IQ1_M => block[55] &= 0x3f,
+                _ => {}
+            }
             let weights =
                 Weights { format, shape: [17, 512], bytes: block.repeat(17 * 512 / format.block_len()) };
             for (tokens, value) in [(1, 127.0), (5, 127.0), (1, -128.0), (5, -128.0)] {
@@ -170,6 +176,13 @@ fn extreme_codes_do_not_saturate() {
             }
         }
     }
+}
+
+/// ggml writes such blocks for weights below 2⁻¹²⁵.
+#[test]
+fn zeros_with_a_huge_exponent_stay_zeros() {
+    let weights = Weights { format: Format::MXFP4, shape: [1, 32], bytes: [&[254][..], &[0; 16]].concat() };
+    check_everywhere(&weights, &[1.0; 32], 1);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 mod common;
 
 use blockquant::{Format, Search};
-use common::inputs::{Case, cases, error, hash, hash_floats, random_bytes};
+use common::inputs::{Case, cases, error, hash, hash_floats, random_bytes, where_ggml_is_defined};
 use common::{block_formats, decode, encode, round_trip};
 
 /// The last word of the line that starts with `key`.
@@ -21,18 +21,24 @@ fn weightings(format: Format, case: &Case) -> impl Iterator<Item = (&'static str
         .take(1 + usize::from(format.uses_importance()))
 }
 
+fn in_candle() -> impl Iterator<Item = Format> {
+    block_formats().filter(|format| *format <= Format::Q8_K)
+}
+
 fn is_direct(format: Format, importance: Option<&[f32]>) -> bool {
-    !format.uses_importance() || (format.block_len() == 32 && importance.is_none())
+    !format.uses_importance()
+        || (format.block_len() == 32 && format != Format::IQ4_NL && importance.is_none())
 }
 
 #[test]
 fn the_ggml_search_writes_ggmls_bytes() {
     for case in cases() {
-        for &format in Format::ALL {
+        for &format in Format::ALL.iter().filter(|format| format.supports(Search::Ggml)) {
+            let values = where_ggml_is_defined(format.name(), &case.values);
             for (weighting, importance) in weightings(format, &case) {
                 let key = format!("encode {format} {weighting} {}", case.name);
                 assert_eq!(
-                    hash(&encode(format, Search::Ggml, &case.values, importance).unwrap()),
+                    hash(&encode(format, Search::Ggml, &values, importance).unwrap()),
                     recorded(GGML, &key),
                     "{key}"
                 );
@@ -63,7 +69,7 @@ fn q8_1_decodes_like_q8_0() {
 #[test]
 fn quick_has_candles_direct_formulas() {
     for case in &cases()[..2] {
-        for format in block_formats().filter(|format| format.block_len() == 32) {
+        for format in in_candle().filter(|format| format.block_len() == 32) {
             let key = format!("encode {format} {}", case.name);
             assert_eq!(
                 hash(&encode(format, Search::Quick, &case.values, None).unwrap()),
@@ -92,7 +98,7 @@ fn quick_q8_k_maps_the_peak_to_minus_128() {
 #[test]
 fn quick_searches_are_within_one_percent_of_candles_error() {
     for case in &cases()[..2] {
-        for format in block_formats().filter(|format| format.block_len() == 256 && format.uses_importance()) {
+        for format in in_candle().filter(|format| format.block_len() == 256 && format.uses_importance()) {
             for (weighting, importance) in weightings(format, case) {
                 let key = format!("error {format} {weighting} {}", case.name);
                 let ours = error(
@@ -111,7 +117,7 @@ fn quick_searches_are_within_one_percent_of_candles_error() {
 fn best_is_ggml_where_that_is_a_formula_and_has_less_error_elsewhere() {
     let case = &cases()[0];
     let mut ratios = Vec::new();
-    for format in block_formats() {
+    for format in block_formats().filter(|format| format.supports(Search::Ggml)) {
         for (weighting, importance) in weightings(format, case) {
             let [ours, theirs] = [Search::Best, Search::Ggml]
                 .map(|search| encode(format, search, &case.values, importance).unwrap());
@@ -126,4 +132,24 @@ fn best_is_ggml_where_that_is_a_formula_and_has_less_error_elsewhere() {
         }
     }
     assert!(ratios.iter().sum::<f64>() / (ratios.len() as f64) < 0.98, "{ratios:?}");
+}
+
+#[test]
+fn the_lattice_formats_have_less_error_than_ggmls_and_refuse_its_search() {
+    let case = &cases()[0];
+    let errors = Vec::from_iter(GGML.lines().filter_map(|line| line.strip_prefix("error ")));
+    assert_eq!(errors.len(), 11);
+    for line in errors {
+        let [format, weighting, _, theirs] = Vec::from_iter(line.split(' '))[..] else { panic!("{line}") };
+        let (format, importance) =
+            (format.parse().unwrap(), (weighting == "weighted").then_some(&case.importance[..]));
+        for (search, most) in [(Search::Best, 1.0), (Search::Quick, 1.05)] {
+            let ratio =
+                error(&case.values, &round_trip(format, search, &case.values, importance), importance)
+                    / theirs.parse::<f64>().unwrap();
+            assert!(ratio < most, "{line} with {search}: {ratio}");
+        }
+        let refusal = encode(format, Search::Ggml, &case.values, importance).unwrap_err();
+        assert_eq!(refusal.to_string(), format!("{format} has no ggml search; use best or quick"));
+    }
 }

@@ -2,7 +2,7 @@
 
 mod common;
 
-use blockquant::{Encoder, Error, Format, Search, bf16, f16};
+use blockquant::{Encoder, Error, F8_E4M3, Format, Search, bf16, f16};
 use common::inputs::{Random, cases, error, odd};
 use common::{decode, encode, formats_and_searches, round_trip};
 use proptest::prelude::*;
@@ -11,6 +11,7 @@ use proptest::test_runner::RngSeed;
 
 fn any_encoder() -> impl Strategy<Value = (Format, Search, bool)> {
     (select(Format::ALL), select(&Search::ALL), any::<bool>())
+        .prop_filter("it has no such search", |(format, search, _)| format.supports(*search))
 }
 
 proptest! {
@@ -24,8 +25,22 @@ proptest! {
         let importance = Vec::from_iter((0..512).map(|_| random.magnitude(-160, 127)));
         match encode(format, search, &values, weighted.then_some(&importance)) {
             Ok(bytes) => prop_assert!(decode(format, &bytes).iter().all(|value| value.is_finite())),
-            Err(Error::Overflow { value, .. }) => prop_assert!(value.abs() > 2000.0, "{value}"),
+            Err(Error::Overflow { value, .. }) => prop_assert!(value.abs() > if format == Format::F8_E4M3 { 448.0 } else { 2000.0 }, "{value}"),
             Err(other) => prop_assert!(false, "{other}"),
+        }
+    }
+
+    #[test]
+    fn no_block_loses_more_than_its_formats_bound((format, search, weighted) in any_encoder(), seed: u64, spread in 0..20) {
+        let random = &mut Random(seed);
+        let run = 4 << random.below(7);
+        let values = odd(random, 1024, run);
+        let importance = Vec::from_iter((0..1024).map(|_| if weighted && format.uses_importance() { random.magnitude(-spread, spread) } else { 1.0 }));
+        let (decoded, len) = (round_trip(format, search, &values, weighted.then_some(&importance)), format.block_len());
+        for ((values, decoded), importance) in values.chunks(len).zip(decoded.chunks(len)).zip(importance.chunks(len)) {
+            let peak = values.iter().fold(1.0 / 128.0, |peak, value| value.abs().max(peak));
+            let lost = (error(values, decoded, Some(importance)) / f64::from(importance.iter().sum::<f32>())).sqrt();
+            prop_assert!(lost <= f64::from(format.error_bound() * peak) * (1.0 + 1e-6), "{}", lost / f64::from(peak));
         }
     }
 
@@ -43,7 +58,7 @@ proptest! {
         let random = &mut Random(seed);
         let (values, importance) = (random.weights(768), random.importance(256));
         let importance = if weighted { importance } else { vec![0.0; 256] };
-        for from in [Format::F32, Format::F16, Format::BF16] {
+        for from in [Format::F32, Format::F16, Format::BF16, Format::F8_E4M3] {
             let narrow = encode(from, search, &values, None).unwrap();
             let expected = encode(format, search, &decode(from, &narrow), Some(&importance)).unwrap();
             for isa in blockquant::Isa::available() {
@@ -67,7 +82,7 @@ fn odd_inputs_give_the_same_bytes_everywhere_and_best_copes_with_them() {
                     |search| error(values, &round_trip(format, search, values, importance), importance);
                 let ours = error_of(search);
                 assert!(ours.is_finite(), "{format} {search} {}", case.name);
-                if search == Search::Best {
+                if search == Search::Best && format.supports(Search::Ggml) {
                     let ratio = ours / error_of(Search::Ggml);
                     assert!(ratio < 1.25, "{format} {} {}: {ratio}", case.name, importance.is_some());
                 }
@@ -92,10 +107,25 @@ fn every_half_precision_value_widens_exactly() {
     }
 }
 
+#[test]
+fn every_8_bit_float_widens_alike_and_narrows_back() {
+    let patterns = Vec::from_iter((0..=u8::MAX).filter(|bits| bits & 0x7f != 0x7f));
+    let values = decode(Format::F8_E4M3, &patterns);
+    assert!(
+        patterns
+            .iter()
+            .zip(&values)
+            .all(|(&bits, value)| f32::from(F8_E4M3(bits)).to_bits() == value.to_bits())
+    );
+    assert_eq!(encode(Format::F8_E4M3, Search::Best, &values, None), Ok(patterns));
+}
+
 /// Outputs this large are streamed past the caches, if they are aligned for that.
 #[test]
 fn large_outputs_decode_like_small_ones() {
-    for (format, extra) in [(Format::Q4_K, 256), (Format::Q5_0, 96), (Format::F16, 7), (Format::F32, 0)] {
+    for (format, extra) in
+        [(Format::Q4_K, 256), (Format::Q5_0, 96), (Format::IQ2_S, 256), (Format::F16, 7), (Format::F32, 0)]
+    {
         let part = encode(format, Search::Quick, &Random(9).weights(768), None).unwrap();
         let len = (4 << 20) + 2048 + extra;
         let bytes = &part.repeat(len / 768 + 1)[..format.bytes_for(len).unwrap()];

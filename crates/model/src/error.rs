@@ -31,8 +31,6 @@ pub enum Error {
     Usage(String),
     #[error("unknown type {name:?}; the choices are {choices}")]
     UnknownPreset { name: String, choices: String },
-    #[error("{0} is a llama-quantize type that blockquant does not write")]
-    UnsupportedPreset(&'static str),
     #[error("{0} is for activations, and llama.cpp does not load weights in it")]
     ActivationFormat(Format),
     #[error("bad override {text:?}: {problem}")]
@@ -67,7 +65,9 @@ pub enum Error {
     #[error("tensor {tensor:?} has rows of {row_len}, but {format} needs a multiple of {}", format.block_len())]
     RowLength { tensor: BString, row_len: u64, format: Format },
 
-    #[error("{preset} needs an imatrix entry for tensor {tensor:?}; give one with --imatrix")]
+    #[error(
+        "{preset} needs an imatrix entry for tensor {tensor:?}; give one with --imatrix, or give the tensor another type"
+    )]
     NeedsImatrix { preset: &'static str, tensor: BString },
     #[error(
         "the imatrix does not fit this model: tensor {tensor:?} has the shape {shape:?} and needs {needed} values, \

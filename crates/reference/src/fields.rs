@@ -35,3 +35,8 @@ pub fn packed<const BITS: usize>(field: &[u8], run: usize, i: usize) -> u8 {
     let layer = i % per_run / run;
     (byte >> (layer * BITS)) & ((1 << BITS) - 1)
 }
+
+/// The `count` bits from bit `first` on, of a field that is one long number.
+pub fn bits(field: &[u8], first: usize, count: usize) -> usize {
+    (0..count).map(|bit| usize::from(field[(first + bit) / 8] >> ((first + bit) % 8) & 1) << bit).sum()
+}

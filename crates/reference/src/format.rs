@@ -60,7 +60,23 @@ formats! {
     Q5_K = 13: 256 in 176 bytes, element::q5_k;
     Q6_K = 14: 256 in 210 bytes, element::q6_k;
     Q8_K = 15: 256 in 292 bytes, element::q8_k;
+    IQ2_XXS = 16: 256 in 66 bytes, element::iq2_xxs;
+    IQ2_XS = 17: 256 in 74 bytes, element::iq2_xs;
+    IQ3_XXS = 18: 256 in 98 bytes, element::iq3_xxs;
+    IQ1_S = 19: 256 in 50 bytes, element::iq1_s;
+    IQ4_NL = 20: 32 in 18 bytes, element::iq4_nl;
+    IQ3_S = 21: 256 in 110 bytes, element::iq3_s;
+    IQ2_S = 22: 256 in 82 bytes, element::iq2_s;
+    IQ4_XS = 23: 256 in 136 bytes, element::iq4_xs;
+    IQ1_M = 29: 256 in 56 bytes, element::iq1_m;
     BF16 = 30: 1 in 2 bytes, element::bfloat16;
+    TQ1_0 = 34: 256 in 54 bytes, element::tq1_0;
+    TQ2_0 = 35: 256 in 66 bytes, element::tq2_0;
+    MXFP4 = 39: 32 in 17 bytes, element::mxfp4;
+    NVFP4 = 40: 64 in 36 bytes, element::nvfp4;
+    Q1_0 = 41: 128 in 18 bytes, element::q1_0;
+    Q2_0 = 42: 64 in 18 bytes, element::q2_0;
+    F8_E4M3 = 43: 1 in 1 bytes, element::f8_e4m3;
 }
 
 impl Format {

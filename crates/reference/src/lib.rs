@@ -24,6 +24,7 @@
 #![forbid(unsafe_code)]
 
 mod audit;
+mod codebooks;
 mod dequantize;
 mod element;
 mod error;

@@ -84,5 +84,5 @@ impl Ggml {
 
 /// `q4_K` for Q4_K.
 fn c_name(format: Format) -> String {
-    format.name().replacen('Q', "q", 1)
+    format.name().to_lowercase().replace("_k", "_K")
 }

@@ -9,9 +9,9 @@ use std::fmt::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use blockquant::Format;
+use blockquant::{Format, Search};
 use candle_core::quantized::k_quants::*;
-use inputs::{ROW_LEN, cases, error, hash, hash_floats, random_bytes};
+use inputs::{ROW_LEN, cases, error, hash, hash_floats, random_bytes, where_ggml_is_defined};
 
 fn main() -> Result<()> {
     let llama_cpp = std::env::args().nth(1).context("give llama.cpp's build/bin folder")?;
@@ -22,8 +22,9 @@ fn main() -> Result<()> {
 }
 
 fn record_ggml(ggml: &ggml::Ggml) -> Result<String> {
-    let mut lines =
-        String::from("# Hashes of what ggml (llama.cpp f5e6915) returns. Made by tools/kernel-fixtures.\n");
+    let mut lines = String::from(
+        "# Hashes and errors of what ggml (llama.cpp f5e6915) returns. Made by tools/kernel-fixtures.\n",
+    );
     for &format in Format::ALL {
         if let Some(decode) = ggml.decoder(format) {
             let mut values = vec![0.0; 1 << 18];
@@ -33,9 +34,25 @@ fn record_ggml(ggml: &ggml::Ggml) -> Result<String> {
         for case in cases() {
             let weightings = [("plain", None), ("weighted", Some(&case.importance[..]))];
             for (weighting, importance) in &weightings[..1 + usize::from(format.uses_importance())] {
-                let mut bytes = vec![0; format.bytes_for(case.values.len())?];
-                ggml.encoder(format)?(&case.values, ROW_LEN, *importance, &mut bytes);
-                writeln!(lines, "encode {format} {weighting} {} {}", case.name, hash(&bytes))?;
+                if importance.is_none() && matches!(format, Format::IQ1_S | Format::IQ2_XXS | Format::IQ2_XS)
+                {
+                    continue;
+                }
+                let (values, name) = (where_ggml_is_defined(format.name(), &case.values), case.name);
+                let mut bytes = vec![0; format.bytes_for(values.len())?];
+                if format.supports(Search::Ggml) {
+                    ggml.encoder(format)?(&values, ROW_LEN, *importance, &mut bytes);
+                    writeln!(lines, "encode {format} {weighting} {name} {}", hash(&bytes))?;
+                } else if name == "ordinary" {
+                    let mut decoded = values.clone();
+                    ggml.encoder(format)?(&values, ROW_LEN, *importance, &mut bytes);
+                    ggml.decoder(format).context("no decoder")?(&bytes, &mut decoded);
+                    writeln!(
+                        lines,
+                        "error {format} {weighting} {name} {:.6e}",
+                        error(&values, &decoded, *importance)
+                    )?;
+                }
             }
         }
     }

@@ -146,8 +146,7 @@ fn is_meant_as_one_type(text: &str) -> bool {
     let family = ["Q", "IQ", "TQ", "F", "FP", "BF", "MXFP", "NVFP"]
         .iter()
         .any(|family| text.strip_prefix(family).is_some_and(|rest| rest.starts_with(char::is_numeric)));
-    (family && !text.contains(['.', '/', '\\', '-']))
-        || !matches!(text.parse::<Preset>(), Err(Error::UnknownPreset { .. }))
+    (family && !text.contains(['.', '/', '\\', '-'])) || text.parse::<Preset>().is_ok()
 }
 
 fn parse_size(text: &str) -> anyhow::Result<u64> {

@@ -235,11 +235,11 @@ fn an_unknown_type_is_listed_by_inspect_and_named_by_quantize() {
 #[test]
 fn a_type_without_kernels_is_copied_but_not_converted() {
     let mut model = Model::single(&[256, 2], Format::F32);
-    model.tensors[0].0.kind = TensorType(23);
+    model.tensors[0].0.kind = TensorType(28);
     let sandbox = holding(&model);
     sandbox.run("quantize in.gguf out.gguf COPY");
-    assert_eq!(sandbox.tensor("out.gguf", UP), ("IQ4_XS".into(), vec![7; 2 * 136]));
-    sandbox.refuses("quantize --allow-requantize in.gguf Q4_0", &[UP, "IQ4_XS"]);
+    assert_eq!(sandbox.tensor("out.gguf", UP), ("F64".into(), vec![7; 2 * 256 * 8]));
+    sandbox.refuses("quantize --allow-requantize in.gguf Q4_0", &[UP, "F64"]);
     holding(&Model::single(&[256, 2], Format::Q8_0))
         .refuses("quantize in.gguf Q4_0", &[UP, "Q8_0", "--allow-requantize"]);
 }
@@ -267,4 +267,23 @@ fn empty_tensors_and_models_pass_through() {
     sandbox.run("quantize in.gguf out.gguf Q4_K");
     assert_eq!(sandbox.tensor("out.gguf", UP), ("Q4_K".into(), vec![]));
     assert_eq!(holding(&Model::empty("llama", 1)).json("quantize in.gguf Q4_K")["weights"], 0);
+}
+
+#[test]
+fn a_lattice_format_is_refused_before_any_work_without_its_imatrix_or_with_ggmls_search() {
+    let model = Model::llama(2).with("output.weight", &[256, 3], Format::F16);
+    let sandbox = holding(&model);
+    model.imatrix().save(&sandbox.path("i.gguf"));
+    sandbox.refuses("quantize in.gguf IQ2_M", &["IQ2_M", "needs an imatrix", "blk.0"]);
+    sandbox.refuses("quantize --tensor-type ffn_up=iq1_m in.gguf Q4_0", &["needs an imatrix", UP]);
+    sandbox.refuses(
+        "quantize --imatrix i.gguf --token-embedding-type iq2_xs in.gguf Q4_0",
+        &["needs an imatrix", "token_embd"],
+    );
+    sandbox.refuses(
+        "quantize --imatrix i.gguf --output-tensor-type iq1_s in.gguf Q4_0",
+        &["needs an imatrix", "output.weight"],
+    );
+    sandbox.refuses("quantize --search ggml --dry-run in.gguf IQ3_M", &["IQ3_S has no ggml search"]);
+    sandbox.refuses("dequantize --type f8_e4m3 in.gguf out.gguf", &["f32, f16 or bf16"]);
 }

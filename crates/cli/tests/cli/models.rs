@@ -95,6 +95,10 @@ impl Model {
         for (index, (tensor, values)) in self.tensors.iter().enumerate() {
             let mut bytes = vec![0; tensor.bytes().unwrap() as usize];
             match tensor.kind.format() {
+                // Every scale that these make is finite.
+                _ if values.is_empty() => {
+                    (0u32..).zip(&mut bytes).for_each(|(place, byte)| *byte = (place * 37 % 251) as u8 & 0xbb)
+                }
                 // Copied as they are, so that tests can plant NaNs.
                 Some(Format::F32) => bytes.copy_from_slice(bytemuck::cast_slice(values)),
                 Some(format) => {

@@ -1,4 +1,5 @@
-//! With `--search ggml`, whole files are byte for byte those of llama-quantize f5e6915.
+//! With `--search ggml`, whole files are byte for byte those of llama-quantize f5e6915. The IQ1, IQ2 and IQ3
+//! presets have no such search, so for them the headers are, and with those every tensor's type.
 //!
 //! To record llama-quantize's results again:
 //! `LLAMA_QUANTIZE=path/to/llama-quantize cargo test -p blockquant-cli record -- --ignored`
@@ -92,6 +93,13 @@ const FLAGS: &[&str] = &[
     "--imatrix imatrix.gguf part-00001-of-00003.gguf out.gguf Q4_K_M",
     "--keep-split --prune-layers 4 part-00001-of-00003.gguf out.gguf Q4_K_M",
     "--keep-split in.gguf out Q6_K",
+    "--tensor-type attn_q=nvfp4 --tensor-type attn_k=f8_e4m3 --tensor-type ffn_up=mxfp4 in.gguf out.gguf IQ4_NL",
+    "--pure in.gguf out.gguf MXFP4_MOE",
+    "--allow-requantize rare.gguf out.gguf F32",
+    "rare.gguf out.gguf COPY",
+    "--imatrix imatrix.gguf --pure in.gguf out.gguf IQ2_M",
+    "--imatrix imatrix.gguf --pure in.gguf out.gguf IQ2_XXS",
+    "--tensor-type attn_(q|k|v)=q4_k --tensor-type ffn_(up|gate)=q4_k in.gguf out.gguf IQ3_XXS",
     "in.gguf q5_k 2",
     "--keep-split part-00001-of-00003.gguf 12",
 ];
@@ -116,18 +124,42 @@ fn save_inputs_for_flags(sandbox: &Sandbox) {
         .for_each(|((tensor, _), format)| tensor.kind = format.into());
     quantized.metadata.remove("general.file_type");
     quantized.save(&sandbox.path("quantized.gguf"));
+
+    // Patterned bytes, which do not change with our searches.
+    let rare = Format::ALL.iter().filter(|format| format.code() > 15 && **format != Format::BF16).cycle();
+    for ((tensor, values), &format) in quantized.tensors.iter_mut().skip(2).zip(rare) {
+        (tensor.kind, *values) = (format.into(), Vec::new());
+    }
+    quantized.save(&sandbox.path("rare.gguf"));
 }
 
 /// Runs every case, and lists the name and hash of each file that it writes.
-fn results(program: impl Fn(&Sandbox) -> Command) -> String {
+/// `program` is told whether the weights must be ggml's too.
+fn results(program: impl Fn(&Sandbox, bool) -> Command) -> String {
     let mut lines = String::new();
     let mut run = |sandbox: &Sandbox, arguments: &str| {
         let inputs = sandbox.names();
-        let output = program(sandbox).args(arguments.split(' ')).output().unwrap();
-        assert!(output.status.success(), "{arguments}: {}", String::from_utf8_lossy(&output.stderr));
-        write!(lines, "{arguments} ->").unwrap();
+        let whole = !["IQ1", "IQ2", "IQ3"].iter().any(|family| arguments.contains(family));
+        let output = program(sandbox, whole).args(arguments.split(' ')).output().unwrap();
+        write!(lines, "{arguments} ->{}", if output.status.success() { "" } else { " refused" }).unwrap();
         for name in sandbox.names().into_iter().filter(|name| !inputs.contains(name)) {
-            write!(lines, " {name} {}", hash(&sandbox.read(&name))).unwrap();
+            if output.status.success() {
+                let bytes = sandbox.read(&name);
+                let weights = || {
+                    sandbox
+                        .open(&name)
+                        .tensors()
+                        .iter()
+                        .map(|tensor| tensor.bytes().unwrap().next_multiple_of(32))
+                        .sum::<u64>()
+                };
+                write!(
+                    lines,
+                    " {name} {}",
+                    hash(&bytes[..bytes.len() - if whole { 0 } else { weights() as usize }])
+                )
+                .unwrap();
+            }
             std::fs::remove_file(sandbox.path(&name)).unwrap();
         }
         lines.push('\n');
@@ -138,7 +170,9 @@ fn results(program: impl Fn(&Sandbox) -> Command) -> String {
         model.imatrix().save(&sandbox.path("i"));
         for preset in Preset::ALL {
             run(&sandbox, &format!("--imatrix i {name} out {preset}"));
-            if ["Q4_0", "Q5_0", "Q2_K", "Q4_K_M"].contains(&preset.name()) {
+            if ["Q4_0", "Q5_0", "Q2_K", "Q4_K_M", "IQ4_XS", "IQ3_XS", "IQ3_S", "IQ2_M"]
+                .contains(&preset.name())
+            {
                 run(&sandbox, &format!("{name} out {preset}"));
             }
         }
@@ -154,12 +188,13 @@ const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cli/fixtures/l
 #[test]
 fn files_equal_llama_quantizes() {
     let (ours, theirs) = (
-        results(|sandbox| sandbox.command("quantize --search ggml")),
+        results(|sandbox, whole| sandbox.command(if whole { "quantize --search ggml" } else { "quantize" })),
         std::fs::read_to_string(FIXTURE).unwrap(),
     );
     let differences =
         Vec::from_iter(ours.lines().zip(theirs.lines()).filter(|(ours, theirs)| ours != theirs));
     assert!(differences.is_empty(), "{differences:#?}");
+    assert!(theirs.matches("refused").count() < 30, "most cases must make a file");
     assert_eq!(ours.lines().count(), theirs.lines().count());
 }
 
@@ -169,7 +204,7 @@ fn record() {
     let program =
         std::fs::canonicalize(std::env::var_os("LLAMA_QUANTIZE").expect("LLAMA_QUANTIZE should be set"))
             .unwrap();
-    let theirs = results(|sandbox| {
+    let theirs = results(|sandbox, _| {
         let mut command = Command::new(&program);
         command.current_dir(sandbox.path(""));
         command

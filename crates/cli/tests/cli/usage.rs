@@ -17,7 +17,7 @@ fn type_must_match_whole() {
     sandbox.refuses("quantize in.gguf Q4_K_X 8", &["unknown type \"Q4_K_X\""]);
     sandbox.refuses("quantize in.gguf fp16 2", &["unknown type \"fp16\""]);
     sandbox.refuses("quantize in.gguf Q4_K_M Q8_0", &["THREADS"]);
-    sandbox.refuses("quantize in.gguf iq4_xs 8", &["IQ4_XS", "does not write"]);
+    assert_eq!(sandbox.json("quantize in.gguf iq4_xs 8")["preset"], "IQ4_XS");
 }
 
 #[test]

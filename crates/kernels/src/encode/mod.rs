@@ -1,6 +1,7 @@
 //! Floats to blocks.
 
 mod importance;
+mod lattice;
 mod pack;
 mod source;
 mod tile;
@@ -9,6 +10,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 
 use crate::{Block, Error, Float, Format, Isa, Search};
 use importance::Importance;
+pub(crate) use lattice::points;
 pub(crate) use pack::{Packer, four_bytes};
 pub(crate) use source::Source;
 pub(crate) use tile::{Tile, blocks};
@@ -77,14 +79,17 @@ impl Encoder {
 
     /// Encodes `values` into `out`, which must be exactly [`Format::bytes_for`] long.
     ///
-    /// A wrong length leaves `out` untouched. A value that is not finite, or is too large for the
+    /// A wrong length or search leaves `out` untouched. A value that is not finite, or is too large for the
     /// format, leaves it all zeros.
     pub fn encode<T: Float>(&self, values: &[T], out: &mut [u8]) -> Result<(), Error> {
         self.encode_bytes(T::FORMAT, cast_slice(values), out)
     }
 
-    /// [`Encoder::encode`] for `F32`, `F16` or `BF16` values that are held as bytes, at any alignment.
+    /// [`Encoder::encode`] for values in a float format that are held as bytes, at any alignment.
     pub fn encode_bytes(&self, from: Format, values: &[u8], out: &mut [u8]) -> Result<(), Error> {
+        if !self.format.supports(self.search) {
+            return Err(Error::NoSuchSearch { format: self.format, search: self.search });
+        }
         let source = Source::new(from, values)?;
         let len = source.len();
         Error::check_output(self.format.bytes_for(len)?, out.len(), "bytes")?;

@@ -19,7 +19,12 @@ impl<'a, S: Simd, B: Pod> Packer<'a, S, B> {
 
     #[inline(always)]
     pub fn word(&mut self, offset: usize, word: U32s<S>) {
-        self.scatter::<4>(offset, bytemuck::bytes_of(&word.to_array()));
+        self.low_bytes::<4>(offset, word);
+    }
+
+    #[inline(always)]
+    pub fn low_bytes<const SIZE: usize>(&mut self, offset: usize, word: U32s<S>) {
+        self.scatter::<SIZE, 4>(offset, bytemuck::bytes_of(&word.to_array()));
     }
 
     #[inline(always)]
@@ -33,7 +38,7 @@ impl<'a, S: Simd, B: Pod> Packer<'a, S, B> {
         self.finite &= value.round_to_f16().is_finite();
         let mut halves = [0; 2 * MAX_LANES];
         value.store_f16(&mut halves);
-        self.scatter::<2>(offset, &halves);
+        self.scatter::<2, 2>(offset, &halves);
     }
 
     /// Writes values of up to 8 bits, such as codes or group scales, into `planes`.
@@ -54,10 +59,12 @@ impl<'a, S: Simd, B: Pod> Packer<'a, S, B> {
         for byte in (0..codes.len() / runs_per_byte).step_by(4) {
             let mut word = zero;
             if plane.run == 1 {
-                for nibble in 0..8 {
-                    let bits = four_bytes(&codes[8 * byte + 4 * nibble..], false) >> position & mask;
-                    let pairs = bits | bits >> 7;
-                    word |= ((pairs | pairs >> 14) & 0xf) << (4 * nibble as u32);
+                let (spare, four) = (8 - plane.bits, 4 * plane.bits);
+                for part in 0..runs_per_byte {
+                    let bits =
+                        four_bytes(&codes[runs_per_byte * byte + 4 * part..], false) >> position & mask;
+                    let pairs = bits | bits >> spare;
+                    word |= ((pairs | pairs >> (2 * spare)) & ((1 << four) - 1)) << (four * part as u32);
                 }
             } else {
                 let first = byte / plane.run * plane.run * runs_per_byte + byte % plane.run;
@@ -73,28 +80,29 @@ impl<'a, S: Simd, B: Pod> Packer<'a, S, B> {
     /// The first block with a scale that could not be stored.
     #[inline(always)]
     pub fn first_overflow(&self) -> Option<usize> {
-        if !(!self.finite).any() {
-            return None;
-        }
-        self.finite.select(0.0, 1.0).bits().to_array()[..self.blocks.len()].iter().position(|&lane| lane != 0)
+        (!self.finite).first(self.blocks.len())
     }
 
     #[inline(always)]
-    fn scatter<const SIZE: usize>(&mut self, offset: usize, lanes: &[u8]) {
+    fn scatter<const SIZE: usize, const STRIDE: usize>(&mut self, offset: usize, lanes: &[u8]) {
         // Hidden from the optimizer, lanes are read back by loads instead of slower extractions.
-        let lanes = &std::hint::black_box(lanes)[..SIZE * S::LANES];
+        let lanes = &std::hint::black_box(lanes)[..STRIDE * S::LANES];
         let blocks = match self.blocks.get_mut(..S::LANES) {
-            Some(full) => return copy_fields::<B, SIZE>(full, offset, lanes),
+            Some(full) => return copy_fields::<B, SIZE, STRIDE>(full, offset, lanes),
             None => &mut *self.blocks,
         };
-        copy_fields::<B, SIZE>(blocks, offset, lanes);
+        copy_fields::<B, SIZE, STRIDE>(blocks, offset, lanes);
     }
 }
 
 #[inline(always)]
-fn copy_fields<B: Pod, const SIZE: usize>(blocks: &mut [B], offset: usize, fields: &[u8]) {
-    for (block, field) in blocks.iter_mut().zip(fields.as_chunks::<SIZE>().0) {
-        bytes_of_mut(block)[offset..][..SIZE].copy_from_slice(field);
+fn copy_fields<B: Pod, const SIZE: usize, const STRIDE: usize>(
+    blocks: &mut [B],
+    offset: usize,
+    fields: &[u8],
+) {
+    for (block, field) in blocks.iter_mut().zip(fields.as_chunks::<STRIDE>().0) {
+        bytes_of_mut(block)[offset..][..SIZE].copy_from_slice(&field[..SIZE]);
     }
 }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use half::{bf16, f16};
 
-use crate::formats::Lanes;
+use crate::formats::{F8_E4M3, Lanes};
 use crate::simd::{F32s, MAX_LANES, Simd, U32s};
 use crate::{Error, Format, Isa};
 
@@ -52,6 +52,7 @@ impl<'a> Source<'a> {
         match self.format {
             Format::F16 => transpose::<S, f16>(s, self.bytes, stride, count, limit, out),
             Format::BF16 => transpose::<S, bf16>(s, self.bytes, stride, count, limit, out),
+            Format::F8_E4M3 => transpose::<S, F8_E4M3>(s, self.bytes, stride, count, limit, out),
             _ => transpose::<S, f32>(s, self.bytes, stride, count, limit, out),
         }
     }

@@ -5,10 +5,10 @@
 
 use std::marker::PhantomData;
 
-use super::{Job, Packer, Source};
+use super::{Importance, Job, Packer, Source};
 use crate::layout::Layout;
 use crate::simd::{F32s, Kernel, MAX_LANES, Simd};
-use crate::{Error, Isa};
+use crate::{Error, Format, Isa};
 
 /// `LANES` blocks of `G` groups of `N` weights. The fields are those of [`Layout`]'s formula.
 pub(crate) struct Tile<S: Simd, const N: usize, const G: usize> {
@@ -28,6 +28,53 @@ pub(crate) struct Tile<S: Simd, const N: usize, const G: usize> {
     pub codes: [[F32s<S>; N]; G],
 }
 
+impl<S: Simd, const N: usize, const G: usize> Tile<S, N, G> {
+    #[inline(always)]
+    pub(super) fn new(s: S) -> Self {
+        let zero = F32s::splat(s, 0.0);
+        Self {
+            s,
+            x: [[zero; N]; G],
+            has_importance: false,
+            weights: [[zero; N]; G],
+            row_mean_square: zero,
+            d: zero,
+            min: zero,
+            scales: [zero; G],
+            mins: [zero; G],
+            codes: [[zero; N]; G],
+        }
+    }
+
+    /// Takes `count` blocks from value `first` on, if they are below a format's limit.
+    #[inline(always)]
+    pub(super) fn load(
+        &mut self,
+        source: Source,
+        importance: Option<&Importance>,
+        first: usize,
+        count: usize,
+        (format, limit): (Format, f32),
+    ) -> Result<(), Error> {
+        let values = first..first + count * N * G;
+        if !source.slice(values.clone()).transpose_into(
+            self.s,
+            N * G,
+            count,
+            limit,
+            self.x.as_flattened_mut(),
+        ) {
+            return Err(source.blame(format, limit, values));
+        }
+        self.has_importance = importance.is_some();
+        if let Some(importance) = importance {
+            let columns = Source::of(importance.of(first, values.len()));
+            columns.transpose_into(self.s, N * G, count, f32::INFINITY, self.weights.as_flattened_mut());
+        }
+        Ok(())
+    }
+}
+
 pub(crate) fn blocks<B: Layout<N, G>, const N: usize, const G: usize>(
     isa: Isa,
     job: Job,
@@ -43,46 +90,24 @@ impl<B: Layout<N, G>, const N: usize, const G: usize> Kernel for Blocks<'_, B, N
     #[inline(always)]
     fn run<S: Simd>(self, s: S) -> Self::Output {
         let Job { source, search, importance, out } = self.0;
-        let zero = F32s::splat(s, 0.0);
-        let mut tile = Tile {
-            s,
-            x: [[zero; N]; G],
-            has_importance: importance.is_some(),
-            weights: [[zero; N]; G],
-            row_mean_square: zero,
-            d: zero,
-            min: zero,
-            scales: [zero; G],
-            mins: [zero; G],
-            codes: [[zero; N]; G],
-        };
+        let mut tile = Tile::new(s);
         let mut rows = RowMeanSquares { first_row: usize::MAX, values: [0.0; MAX_LANES] };
         let block_len = N * G;
 
         for (index, blocks) in bytemuck::cast_slice_mut::<u8, B>(out).chunks_mut(S::LANES).enumerate() {
             let (first, count) = (index * S::LANES * block_len, blocks.len());
-            let values = first..first + count * block_len;
-            if !source.slice(values.clone()).transpose_into(
-                s,
-                block_len,
-                count,
-                B::LIMIT,
-                tile.x.as_flattened_mut(),
-            ) {
-                return Err(source.blame(B::FORMAT, B::LIMIT, values));
-            }
-            if let Some(importance) = importance {
-                let columns = Source::of(importance.of(first, values.len()));
-                columns.transpose_into(s, block_len, count, f32::INFINITY, tile.weights.as_flattened_mut());
-                if G == 1 {
-                    tile.row_mean_square =
-                        rows.of_blocks::<S, B, N, G>(s, source, importance.row_len, first, count)?;
-                }
+            tile.load(source, importance, first, count, (B::FORMAT, B::LIMIT))?;
+            if G == 1
+                && B::USES_IMPORTANCE
+                && let Some(importance) = importance
+            {
+                tile.row_mean_square =
+                    rows.of_blocks::<S, B, N, G>(s, source, importance.row_len, first, count)?;
             }
             B::search(&mut tile, search);
 
             let mut packer = Packer::new(s, blocks);
-            packer.codes(B::CODES, tile.codes.as_flattened());
+            B::pack_codes(&tile, &mut packer);
             B::pack_scales(&tile, search, &mut packer);
             if let Some(lane) = packer.first_overflow() {
                 let start = first + lane * block_len;

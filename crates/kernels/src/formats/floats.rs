@@ -1,4 +1,4 @@
-//! F32, F16 and BF16: formats whose block is one value.
+//! Formats whose block is one value, and the three widest of them.
 
 use std::marker::PhantomData;
 
@@ -6,12 +6,13 @@ use bytemuck::{cast_slice, cast_slice_mut, pod_read_unaligned};
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
+use super::F8_E4M3;
 use crate::encode::Job;
 use crate::format::Codec;
 use crate::simd::{F32s, Kernel, MAX_LANES, Simd, U32s};
 use crate::{Block, Error, Format, Isa};
 
-/// A type that can be encoded: `f32`, [`f16`](struct@f16) or [`bf16`].
+/// A type that can be encoded: `f32`, [`f16`](struct@f16), [`bf16`] or [`F8_E4M3`].
 pub trait Float: Block {}
 
 impl Float for f32 {}
@@ -93,6 +94,7 @@ pub(crate) const fn float_codec<T: Lanes>(_: PhantomData<T>) -> Codec {
         block_len: 1,
         group_len: 1,
         uses_importance: false,
+        has_ggml_search: true,
         error_bound: T::ROUNDING,
         decode: crate::decode::floats::<T>,
         encode: encode::<T>,
@@ -104,6 +106,7 @@ fn encode<T: Lanes>(isa: Isa, Job { source, out, .. }: Job) -> Result<(), Error>
     let fits = match source.format {
         Format::F16 => convert::<f16, T>(isa, source.bytes, out),
         Format::BF16 => convert::<bf16, T>(isa, source.bytes, out),
+        Format::F8_E4M3 => convert::<F8_E4M3, T>(isa, source.bytes, out),
         _ => convert::<f32, T>(isa, source.bytes, out),
     };
     if fits { Ok(()) } else { Err(source.blame(T::FORMAT, T::OVERFLOWS_FROM, 0..0)) }

@@ -3,7 +3,44 @@
 //! The layouts are ggml's.
 #![allow(non_camel_case_types)]
 
+use std::marker::PhantomData;
+
+pub use floats::Float;
+pub(crate) use floats::{Lanes, float_codec, narrow};
+
+use crate::format::Codec;
+use crate::lattice::{BLOCK, OnLattice};
+
+/// The scales of a block of `$len` weights that has just one: an `f16` called `d`.
+macro_rules! only_scale {
+    ($len:literal) => {
+        #[inline(always)]
+        fn unpack_scales<W: Word>(block: impl Fields<W>) -> Scales<W> {
+            Scales::of(block.half(offset_of!(Self, d)))
+        }
+
+        #[inline(always)]
+        fn pack_scales<S: Simd>(tile: &Tile<S, $len, 1>, _: Search, blocks: &mut Packer<S, Self>) {
+            blocks.f16(offset_of!(Self, d), tile.d);
+        }
+    };
+}
+
+mod f8_e4m3;
 mod floats;
+mod iq1_m;
+mod iq1_s;
+mod iq2_s;
+mod iq2_xs;
+mod iq2_xxs;
+mod iq3_s;
+mod iq3_xxs;
+mod iq4_nl;
+mod iq4_xs;
+mod mxfp4;
+mod nvfp4;
+mod q1_0;
+mod q2_0;
 mod q2_k;
 mod q3_k;
 mod q4_0;
@@ -16,25 +53,18 @@ mod q6_k;
 mod q8_0;
 mod q8_1;
 mod q8_k;
+mod tq1_0;
+mod tq2_0;
 
-use std::marker::PhantomData;
-
-pub use floats::Float;
-pub(crate) use floats::{Lanes, float_codec, narrow};
-pub use q2_k::BlockQ2_K;
-pub use q3_k::BlockQ3_K;
-pub use q4_0::BlockQ4_0;
-pub use q4_1::BlockQ4_1;
-pub use q4_k::BlockQ4_K;
-pub use q5_0::BlockQ5_0;
-pub use q5_1::BlockQ5_1;
-pub use q5_k::BlockQ5_K;
-pub use q6_k::BlockQ6_K;
-pub use q8_0::BlockQ8_0;
-pub use q8_1::BlockQ8_1;
-pub use q8_k::BlockQ8_K;
-
-use crate::format::Codec;
+/// The type of each format's blocks.
+pub mod blocks {
+    pub use super::{
+        f8_e4m3::*, iq1_m::*, iq1_s::*, iq2_s::*, iq2_xs::*, iq2_xxs::*, iq3_s::*, iq3_xxs::*, iq4_nl::*,
+        iq4_xs::*, mxfp4::*, nvfp4::*, q1_0::*, q2_0::*, q2_k::*, q3_k::*, q4_0::*, q4_1::*, q4_k::*,
+        q5_0::*, q5_1::*, q5_k::*, q6_k::*, q8_0::*, q8_1::*, q8_k::*, tq1_0::*, tq2_0::*,
+    };
+}
+pub(crate) use blocks::*;
 
 /// What every format's file needs.
 mod prelude {
@@ -44,10 +74,13 @@ mod prelude {
     pub(super) use half::f16;
 
     pub(super) use crate::Search;
-    pub(super) use crate::encode::{Packer, Tile};
-    pub(super) use crate::layout::{Factor, Fields, Layout, Plane, Scales, Word, each_byte};
-    pub(super) use crate::search::{Levels, best, direct, ggml, quick};
-    pub(super) use crate::simd::Simd;
+    pub(super) use crate::encode::{Packer, Tile, four_bytes};
+    pub(super) use crate::lattice::{Bits, Lattice, OnLattice, SignRule, points};
+    pub(super) use crate::layout::{
+        Factor, Fields, Layout, Plane, Scales, Word, each_byte, less_each, spread,
+    };
+    pub(super) use crate::search::{Levels, best, curve, direct, fp4, ggml, lattice, quick};
+    pub(super) use crate::simd::{F32s, Simd, U32s};
 }
 use prelude::Layout;
 
@@ -56,6 +89,7 @@ pub(crate) const fn block_codec<B: Layout<N, G>, const N: usize, const G: usize>
         block_len: N * G,
         group_len: N,
         uses_importance: B::USES_IMPORTANCE,
+        has_ggml_search: true,
         error_bound: B::ERROR_BOUND,
         decode: crate::decode::blocks::<B, N, G>,
         encode: crate::encode::blocks::<B, N, G>,
@@ -64,6 +98,22 @@ pub(crate) const fn block_codec<B: Layout<N, G>, const N: usize, const G: usize>
             scales
                 .position(|block| !(block.d.is_finite() && block.offset.is_finite()))
                 .map(|block| block * N * G)
+        },
+    }
+}
+
+pub(crate) const fn lattice_codec<B: OnLattice>(_: PhantomData<B>) -> Codec {
+    Codec {
+        block_len: BLOCK,
+        group_len: B::LATTICE.group_len,
+        uses_importance: true,
+        has_ggml_search: false,
+        error_bound: B::LATTICE.error_bound,
+        decode: crate::decode::points::<B>,
+        encode: |isa, job| crate::encode::points(B::FORMAT, B::LATTICE, isa, job),
+        first_non_finite: |bytes| {
+            let mut blocks = bytes.chunks_exact(size_of::<B>());
+            blocks.position(|block| !B::LATTICE.read_d(block).is_finite()).map(|block| block * BLOCK)
         },
     }
 }

@@ -47,7 +47,7 @@ impl Layout<16, 16> for BlockQ2_K {
     #[inline(always)]
     fn search<S: Simd>(tile: &mut Tile<S, 16, 16>, search: Search) {
         match search {
-            Search::Best => best::nested::<S, true, _, _>(tile, LEVELS, &best::tuning::Q2_K),
+            Search::Best => best::nested::<S, best::Affine, _, _>(tile, LEVELS, &best::tuning::Q2_K),
             _ if tile.has_importance => ggml::weighted_affine(tile, LEVELS, 1.0, ggml::Spill::IntoMin),
             Search::Ggml => ggml::plain_affine(tile, LEVELS, &ggml::PLAIN_2_BIT),
             Search::Quick => quick::affine(tile, LEVELS),

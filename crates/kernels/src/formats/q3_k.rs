@@ -31,9 +31,7 @@ impl Layout<16, 16> for BlockQ3_K {
         let mut scales = [words[0]; 4];
         for (i, four) in scales.iter_mut().enumerate() {
             let (low, high) = (words[i % 2] >> (i as u32 / 2 * 4), words[2] >> (2 * i as u32));
-            let biased = low & each_byte(0xf) | (high & each_byte(3)) << 4;
-            // Subtracts 32 from each byte without borrowing from the next.
-            *four = (biased + each_byte(0x80 - 32)) ^ each_byte(0x80);
+            *four = less_each(low & each_byte(0xf) | (high & each_byte(3)) << 4, 32);
         }
         Scales { scales, ..Scales::of(block.half(offset_of!(Self, d))) }
     }
@@ -55,7 +53,9 @@ impl Layout<16, 16> for BlockQ3_K {
     #[inline(always)]
     fn search<S: Simd>(tile: &mut Tile<S, 16, 16>, search: Search) {
         match (search, tile.has_importance) {
-            (Search::Best, true) => best::nested::<S, false, _, _>(tile, LEVELS, &best::tuning::Q3_K),
+            (Search::Best, true) => {
+                best::nested::<S, best::Symmetric, _, _>(tile, LEVELS, &best::tuning::Q3_K)
+            }
             (Search::Ggml, true) => ggml::weighted_symmetric(tile, LEVELS, ggml::Sweep),
             (Search::Quick, true) => ggml::weighted_symmetric(tile, LEVELS, quick::Refit),
             // `best` too: with every weighting that we tried, our search made worse models here.

@@ -37,7 +37,7 @@ impl Layout<32, 8> for BlockQ4_K {
     #[inline(always)]
     fn search<S: Simd>(tile: &mut Tile<S, 32, 8>, search: Search) {
         match search {
-            Search::Best => best::nested::<S, true, _, _>(tile, LEVELS, &best::tuning::Q4_K),
+            Search::Best => best::nested::<S, best::Affine, _, _>(tile, LEVELS, &best::tuning::Q4_K),
             _ if tile.has_importance => ggml::weighted_affine(tile, LEVELS, 2.0, ggml::Spill::IntoLaterGroup),
             Search::Ggml => ggml::plain_affine(tile, LEVELS, &ggml::PLAIN_4_BIT),
             Search::Quick => quick::affine(tile, LEVELS),

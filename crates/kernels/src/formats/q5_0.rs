@@ -22,15 +22,7 @@ impl Layout<32, 1> for BlockQ5_0 {
     ];
     const ZERO: u32 = 16;
 
-    #[inline(always)]
-    fn unpack_scales<W: Word>(block: impl Fields<W>) -> Scales<W> {
-        Scales::of(block.half(offset_of!(Self, d)))
-    }
-
-    #[inline(always)]
-    fn pack_scales<S: Simd>(tile: &Tile<S, 32, 1>, _: Search, blocks: &mut Packer<S, Self>) {
-        blocks.f16(offset_of!(Self, d), tile.d);
-    }
+    only_scale!(32);
 
     #[inline(always)]
     fn search<S: Simd>(tile: &mut Tile<S, 32, 1>, search: Search) {

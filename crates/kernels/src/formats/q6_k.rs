@@ -42,7 +42,7 @@ impl Layout<16, 16> for BlockQ6_K {
     #[inline(always)]
     fn search<S: Simd>(tile: &mut Tile<S, 16, 16>, search: Search) {
         match search {
-            Search::Best => best::nested::<S, false, _, _>(tile, LEVELS, &best::tuning::Q6_K),
+            Search::Best => best::nested::<S, best::Symmetric, _, _>(tile, LEVELS, &best::tuning::Q6_K),
             Search::Ggml => ggml::fine_symmetric(tile, LEVELS, ggml::Sweep),
             Search::Quick => ggml::fine_symmetric(tile, LEVELS, quick::Refit),
         }

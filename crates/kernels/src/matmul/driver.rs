@@ -19,8 +19,8 @@ use crate::simd::{Dot, DotKernel, Simd};
 /// Fewer multiplications than this are not worth another thread's while.
 const SHARE_FROM: usize = 64 << 10;
 
-/// Up to this many tokens, storing the weights in another form costs more than it saves. For the int8 route
-/// the number depends on the registers.
+/// Up to this many tokens, storing the weights in another form costs more than it saves. The int8 route's
+/// number is with its kernels.
 const DIRECT: usize = 8;
 const ALONG: usize = 16;
 
@@ -77,11 +77,11 @@ impl Tasks<'_> {
             Operand::Pairs(spans) => (&paired, Kernels::of_pairs(), Operand::F32(spans.skip(skipped))),
         };
         let method = match (&kernels, operand, batch.tokens) {
-            (&Kernels::Blocks(BlockKernels { fused: Some(fused), .. }), Operand::Int8(spans), tokens)
-                if tokens <= D::Simd::REGISTERS / 2 =>
-            {
-                Method::Fused(fused, spans)
-            }
+            (
+                &Kernels::Blocks(BlockKernels { fused: Some(fused), fused_up_to, .. }),
+                Operand::Int8(spans),
+                tokens,
+            ) if tokens <= fused_up_to => Method::Fused(fused, spans),
             (Kernels::Blocks(kernels), Operand::Int8(spans), _) => Method::Unpacked(kernels, spans),
             (Kernels::Blocks(kernels), Operand::F32(spans), ..=DIRECT) => Method::Direct(kernels, spans),
             (Kernels::Blocks(kernels), Operand::F32(spans), _) => Method::Expanded(kernels, spans),

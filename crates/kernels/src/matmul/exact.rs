@@ -4,7 +4,7 @@ use super::activations::F32Span;
 use super::tile::{Strip, add_tile, repeat_last};
 use super::unpack::{OFFSETS, SCALES, STEPS, Unit};
 use super::{PANELS, SPAN, UNIT, UNITS};
-use crate::simd::{F32s, Fma, Simd, U32s};
+use crate::simd::{F32s, Fma, ROUNDER, Simd, U32s};
 
 /// Calls `each` with the position and the value of every weight of a unit.
 #[inline(always)]
@@ -12,16 +12,12 @@ fn each_weight<S: Simd>(s: S, unit: &Unit<S>, zero: f32, mut each: impl FnMut(us
     for half in 0..2 {
         let (scale, offset) =
             (U32s(s, unit[SCALES + half]).as_float(), U32s(s, unit[OFFSETS + half]).as_float());
-        // No format has both an offset and a zero, and a zero is a power of two, so this is exact.
-        let at_code_0 = scale.fast_mul_add(-zero, offset);
         for step in 0..STEPS / 2 {
             let step = half * STEPS / 2 + step;
             for byte in 0..4 {
-                let code = U32s(s, unit[step]).byte(byte).signed_to_float();
-                each(
-                    4 * step + byte,
-                    if S::FUSES { code.mul_add(scale, at_code_0) } else { (code - zero) * scale + offset },
-                );
+                // In the low bits of a large float, a byte needs no conversion.
+                let code = (U32s(s, unit[step]).byte(byte) | ROUNDER.to_bits()).as_float() - (ROUNDER + zero);
+                each(4 * step + byte, code.fast_mul_add(scale, offset));
             }
         }
     }

@@ -5,7 +5,7 @@ use std::hint::black_box;
 use super::activations::{FIELDS, Int8Span, NEGATED_SUMS, SCALE, TOTALS, WHOLE};
 use super::panels::Words;
 use super::tile::{Strip, add_tile, repeat_last};
-use super::unpack::{Coding, OFFSETS, SCALES, STEPS, Unit, Unpack};
+use super::unpack::{Coded, Coding, OFFSETS, SCALES, STEPS, Unit, Unpack};
 use super::{PANELS, UNITS};
 use crate::layout::each_byte;
 use crate::simd::{Dot, F32s, Ints, Simd, U32s};
@@ -20,7 +20,7 @@ pub(super) fn fused<D: Dot, U: Unpack, const T: usize>(
     d.enter(
         #[inline(always)]
         move || {
-            let shift = zero_shift::<D, U>(d);
+            let shift = zero_shift(d, U::CODING);
             let (tokens, mut tile) = (repeat_last(tokens), [[F32s::splat(d.simd(), 0.0)]; T]);
             U::each_unit(
                 d.simd(),
@@ -33,9 +33,49 @@ pub(super) fn fused<D: Dot, U: Unpack, const T: usize>(
     );
 }
 
+pub(super) type Tiles<D> = fn(
+    D,
+    Coding,
+    &[[Unit<<D as Dot>::Simd>; UNITS]; PANELS],
+    usize,
+    &[Int8Span],
+    &mut [Strip<<D as Dot>::Simd>],
+);
+
+/// The codings that one compiled kernel can serve.
+struct Class<const NUMBER: u32>;
+
+impl<const NUMBER: u32> Coded for Class<NUMBER> {
+    const CODING: Coding = {
+        let (bits, affine) = (4 + NUMBER / 4, NUMBER % 2 == 1);
+        Coding {
+            bits,
+            zero: if affine { 0 } else { 1 << (bits - 1) },
+            groups: 1 + NUMBER as usize / 2 % 2,
+            affine,
+        }
+    };
+}
+
+const fn class<D: Dot>(Coding { bits, groups, affine, .. }: Coding) -> u32 {
+    let width_matters = D::NARROW || (bits == 8 && !D::UNSIGNED);
+    4 * if width_matters { bits.saturating_sub(4) } else { 0 } + 2 * (groups as u32 - 1) + affine as u32
+}
+
+/// The kernel for a format's class. Sharing these keeps the build short.
+pub(super) fn tiles_for<D: Dot, U: Coded>() -> Tiles<D> {
+    macro_rules! classes {
+        ($($number:literal)*) => {
+            $(if const { class::<D>(U::CODING) == $number } { tiles::<D, Class<$number>> } else)* { unreachable!("a code has at most 8 bits") }
+        };
+    }
+    classes!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19)
+}
+
 /// Adds every token's product with the first `count` units of some panels to its sums.
-pub(super) fn tiles<D: Dot, U: Unpack>(
+fn tiles<D: Dot, U: Coded>(
     d: D,
+    coding: Coding,
     panels: &[[Unit<D::Simd>; UNITS]; PANELS],
     count: usize,
     tokens: &[Int8Span],
@@ -44,25 +84,26 @@ pub(super) fn tiles<D: Dot, U: Unpack>(
     d.enter(
         #[inline(always)]
         move || {
+            let shift = zero_shift(d, coding);
             // Eight sums just hide the latency of a product, and twelve leave room to spare.
             if const { D::Simd::REGISTERS >= 32 && U::CODING.groups == 1 && !D::NARROW } {
-                tiles_of::<D, U, 4, 3>(d, panels, count, tokens, sums);
+                tiles_of::<D, U, 4, 3>(d, shift, panels, count, tokens, sums);
             } else {
-                tiles_of::<D, U, 2, 4>(d, panels, count, tokens, sums);
+                tiles_of::<D, U, 2, 4>(d, shift, panels, count, tokens, sums);
             }
         },
     );
 }
 
 #[inline(always)]
-fn tiles_of<D: Dot, U: Unpack, const R: usize, const T: usize>(
+fn tiles_of<D: Dot, U: Coded, const R: usize, const T: usize>(
     d: D,
+    shift: U32s<D::Simd>,
     panels: &[[Unit<D::Simd>; UNITS]; PANELS],
     count: usize,
     tokens: &[Int8Span],
     sums: &mut [Strip<D::Simd>],
 ) {
-    let shift = zero_shift::<D, U>(d);
     for first in (0..tokens.len()).step_by(T) {
         let tokens = repeat_last(&tokens[first..]);
         for (index, panels) in panels.as_chunks::<R>().0.iter().enumerate() {
@@ -84,7 +125,7 @@ fn tiles_of<D: Dot, U: Unpack, const R: usize, const T: usize>(
 
 /// Adds the products of unit `index` of `R` panels and `T` tokens to `sums`.
 #[inline(always)]
-fn accumulate<D: Dot, U: Unpack, const R: usize, const T: usize>(
+fn accumulate<D: Dot, U: Coded, const R: usize, const T: usize>(
     d: D,
     shift: U32s<D::Simd>,
     units: [&Unit<D::Simd>; R],
@@ -118,7 +159,7 @@ fn accumulate<D: Dot, U: Unpack, const R: usize, const T: usize>(
 
 /// `Σ (code − zero) · activation` over one group.
 #[inline(always)]
-fn products<D: Dot, U: Unpack, const R: usize, const T: usize>(
+fn products<D: Dot, U: Coded, const R: usize, const T: usize>(
     d: D,
     shift: U32s<D::Simd>,
     units: [&Unit<D::Simd>; R],
@@ -168,8 +209,8 @@ fn products<D: Dot, U: Unpack, const R: usize, const T: usize>(
 /// The shift that multiplies by the code for zero. If the optimizer knew it, it would shift before it
 /// broadcasts, which takes an instruction more.
 #[inline(always)]
-fn zero_shift<D: Dot, U: Unpack>(d: D) -> U32s<D::Simd> {
-    let (_, zero) = bias::<D>(U::CODING);
+fn zero_shift<D: Dot>(d: D, coding: Coding) -> U32s<D::Simd> {
+    let (_, zero) = bias::<D>(coding);
     if zero > 0 { black_box(d.splat(zero.ilog2())) } else { d.splat(0) }
 }
 

@@ -5,12 +5,14 @@ use std::marker::PhantomData;
 
 use super::activations::{F32Span, Int8Span};
 use super::panels::{Ahead, Rows, Words};
+use super::points::Points;
 use super::tile::{FEW, Strip};
 use super::unpack::{Blocks, Coding, Unit, Unpack, unpack};
-use super::{PANELS, UNITS, exact, floats, int8};
+use super::{UNITS, exact, floats, int8};
 use crate::formats::Lanes;
+use crate::lattice::OnLattice;
 use crate::layout::Layout;
-use crate::simd::{Dot, Fma, Singles};
+use crate::simd::{Dot, Fma, Simd, Singles};
 
 pub(crate) enum Kernels<D: Dot> {
     Blocks(BlockKernels<D>),
@@ -24,7 +26,9 @@ pub(crate) struct BlockKernels<D: Dot> {
     pub(super) unpack: fn(D::Simd, &Words<D::Simd>, &mut [Unit<D::Simd>; UNITS]),
     /// For one token, and for a few.
     pub(super) fused: Option<[Fused<D>; 2]>,
-    pub(super) tiles: fn(D, &[[Unit<D::Simd>; UNITS]; PANELS], usize, &[Int8Span], &mut [Strip<D::Simd>]),
+    /// The most tokens for which those are the fastest.
+    pub(super) fused_up_to: usize,
+    pub(super) tiles: int8::Tiles<D>,
 }
 
 pub(crate) struct FloatKernels<D: Dot> {
@@ -53,6 +57,10 @@ impl<D: Dot> Kernels<D> {
         Self::of_units::<Blocks<B, N, G>>()
     }
 
+    pub fn of_points<B: OnLattice>(_: PhantomData<B>) -> Self {
+        Self::of_units::<Points<B>>()
+    }
+
     fn of_units<U: Unpack>() -> Self {
         Self::Blocks(BlockKernels {
             coding: U::CODING,
@@ -62,7 +70,8 @@ impl<D: Dot> Kernels<D> {
             } else {
                 None
             },
-            tiles: int8::tiles::<D, U>,
+            fused_up_to: if U::IS_COSTLY { FEW } else { D::Simd::REGISTERS / 2 },
+            tiles: int8::tiles_for::<D, U>(),
         })
     }
 

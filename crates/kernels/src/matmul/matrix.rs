@@ -135,8 +135,8 @@ impl fmt::Debug for Matrix<'_> {
 impl Context {
     /// Copies weights into the layout that this context's instruction set reads fastest.
     ///
-    /// The results are the same to the bit. The copy takes at most 1.12 times the bytes, and less than 1.02
-    /// times for rows of 256 weights or more.
+    /// The results are the same to the bit. The copy takes at most 1.18 times the bytes, and at most 1.04
+    /// times for rows that divide by 256.
     pub fn prepare(&mut self, weights: &Matrix) -> Result<Matrix<'static>, Error> {
         weights.check_lanes(self.isa)?;
         let Matrix { format, rows, columns, row_bytes, interleaved_for, .. } = *weights;

@@ -4,7 +4,7 @@
 //! many rows as there are lanes. Rows are cut into *spans* of 256 weights, and those into *units* of 32.
 //!
 //! [`schedule`] and [`driver`] share the work out, and a [`worker`] walks over its share. [`panels`]
-//! interleaves a span's bytes, [`unpack`] turns those into codes and scales, and [`int8`] or [`exact`]
+//! interleaves a span's bytes, [`unpack`] or [`points`] turns those into codes and scales, and [`int8`] or [`exact`]
 //! multiplies them by what [`activations`] has laid out.
 
 mod activations;
@@ -19,6 +19,7 @@ mod int8;
 mod kernels;
 mod matrix;
 mod panels;
+mod points;
 mod route;
 mod schedule;
 mod tile;

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use super::panels::Words;
 use super::{SPAN, UNIT, UNITS};
-use crate::layout::{Fields, Layout, Scales, unpack_four, unroll};
+use crate::layout::{Fields, Layout, Scales, unroll};
 use crate::simd::{F32s, Simd, U32s};
 
 /// How many words the codes of a unit fill.
@@ -26,8 +26,36 @@ pub(super) struct Coding {
     pub affine: bool,
 }
 
-pub(super) trait Unpack {
+impl Coding {
+    /// For codes that come from a table of values.
+    pub const fn of_values(values: [i8; 16], groups: usize) -> Self {
+        let (mut lowest, mut highest, mut index) = (0, 0, 0);
+        while index < 16 {
+            lowest = if values[index] < lowest { values[index] } else { lowest };
+            highest = if values[index] > highest { values[index] } else { highest };
+            index += 1;
+        }
+        let zero = (lowest.unsigned_abs() as u32).next_power_of_two();
+        Self { bits: (zero + highest as u32).ilog2() + 1, zero, groups, affine: false }
+    }
+
+    /// The code of each of those values.
+    pub const fn codes(self, values: [i8; 16]) -> [u8; 16] {
+        let (mut codes, mut index) = ([0; 16], 0);
+        while index < 16 {
+            (codes[index], index) = ((self.zero as u8).wrapping_add_signed(values[index]), index + 1);
+        }
+        codes
+    }
+}
+
+pub(super) trait Coded {
     const CODING: Coding;
+}
+
+pub(super) trait Unpack: Coded {
+    /// Whether storing the units is better than unpacking them twice.
+    const IS_COSTLY: bool = false;
 
     /// Calls `each` with the index and the contents of each unit of a span.
     fn each_unit<S: Simd>(s: S, span: &Words<S>, each: impl FnMut(usize, &Unit<S>));
@@ -52,6 +80,8 @@ pub(super) struct Blocks<B, const N: usize, const G: usize>(PhantomData<B>);
 
 impl<B: Layout<N, G>, const N: usize, const G: usize> Blocks<B, N, G> {
     const UNITS_IN_BLOCK: usize = N * G / UNIT;
+    const TABLE: Option<[u8; 16]> =
+        if let Some(values) = B::VALUES { Some(Self::CODING.codes(values)) } else { None };
     /// With the padding that a prepared span has.
     const SPAN_BYTES: usize = (SPAN / (N * G) * size_of::<B>()).next_multiple_of(4);
     /// How many blocks it takes until one starts on a word again, as each span does.
@@ -67,7 +97,10 @@ impl<B: Layout<N, G>, const N: usize, const G: usize> Blocks<B, N, G> {
     fn unit<S: Simd>(block: Interleaved<S>, stored: &Scales<U32s<S>>, first: usize) -> Unit<S> {
         let mut unit = [block.s.broadcast(0); OFFSETS + 2];
         for (step, codes) in unit[..STEPS].iter_mut().enumerate() {
-            *codes = unpack_four(block.s, B::CODES, block, first + 4 * step).1;
+            *codes = B::four_codes(block.s, block, first + 4 * step).1;
+            if let Some(table) = Self::TABLE {
+                *codes = block.s.shuffle_bytes(table, *codes);
+            }
         }
         for half in 0..2 {
             let group = (first + half * UNIT / 2) / N;
@@ -81,18 +114,23 @@ impl<B: Layout<N, G>, const N: usize, const G: usize> Blocks<B, N, G> {
 
     #[inline(always)]
     fn of_group<S: Simd>(factor: F32s<S>, levels: &[U32s<S>; 4], group: usize) -> S::Ints {
-        if G == 1 { factor } else { factor * levels[group / 4].signed_byte(group % 4).signed_to_float() }
+        if G == 1 { factor } else { factor * B::group_scale(levels[group / 4].signed_byte(group % 4)) }
             .bits()
             .1
     }
 }
 
-impl<B: Layout<N, G>, const N: usize, const G: usize> Unpack for Blocks<B, N, G> {
+impl<B: Layout<N, G>, const N: usize, const G: usize> Coded for Blocks<B, N, G> {
     const CODING: Coding = {
-        let zero = if B::CODES[0].is_signed() { 128 } else { B::ZERO };
-        Coding { bits: B::BITS, zero, groups: if N < UNIT { 2 } else { 1 }, affine: B::AFFINE }
+        let (groups, zero) = (if N < UNIT { 2 } else { 1 }, if B::BITS == 8 { 128 } else { B::ZERO });
+        match B::VALUES {
+            Some(values) => Coding::of_values(values, groups),
+            None => Coding { bits: B::BITS, zero, groups, affine: B::AFFINE },
+        }
     };
+}
 
+impl<B: Layout<N, G>, const N: usize, const G: usize> Unpack for Blocks<B, N, G> {
     #[inline(always)]
     fn each_unit<S: Simd>(s: S, span: &Words<S>, mut each: impl FnMut(usize, &Unit<S>)) {
         let Words { words, units, ahead } = *span;
@@ -118,10 +156,10 @@ impl<B: Layout<N, G>, const N: usize, const G: usize> Unpack for Blocks<B, N, G>
 
 /// A block in each lane, which starts `start` bytes into `words`.
 #[derive(Clone, Copy)]
-struct Interleaved<'a, S: Simd> {
-    s: S,
-    words: &'a [S::Ints],
-    start: usize,
+pub(super) struct Interleaved<'a, S: Simd> {
+    pub s: S,
+    pub words: &'a [S::Ints],
+    pub start: usize,
 }
 
 impl<S: Simd> Interleaved<'_, S> {

@@ -97,7 +97,14 @@ impl<'a, D: Dot> Worker<'a, D> {
                 for (place, panel) in panels.enumerate() {
                     (kernels.unpack)(s, &self.reader.words(panel, span), &mut self.units[place]);
                 }
-                (kernels.tiles)(d, self.units, count, spans.get(span, self.tokens), self.sums);
+                (kernels.tiles)(
+                    d,
+                    kernels.coding,
+                    self.units,
+                    count,
+                    spans.get(span, self.tokens),
+                    self.sums,
+                );
             }
             Method::Direct(kernels, spans) => {
                 (kernels.unpack)(s, &self.reader.words(panels.start, span), &mut self.units[0]);

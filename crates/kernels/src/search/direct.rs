@@ -3,7 +3,7 @@
 //! A scale so small that its reciprocal overflows is stored as zero. ggml's codes are then all zero,
 //! and so are these.
 
-use super::statistics::{peak, range};
+use super::statistics::{largest, peak, range};
 use crate::encode::Tile;
 use crate::simd::{F32s, Simd, U32s};
 
@@ -43,11 +43,32 @@ pub(crate) fn affine<S: Simd>(tile: &mut Tile<S, 32, 1>, top: f32) {
 /// Maps the greatest magnitude to 127; ties round away from zero.
 #[inline(always)]
 pub(crate) fn signed_bytes<S: Simd>(tile: &mut Tile<S, 32, 1>) {
-    let (low, high) = range(&tile.x[0]);
-    tile.d = low.abs().max(high.abs()) / 127.0;
+    tile.d = largest(&tile.x[0]) / 127.0;
     let (inverse, _) = reciprocal(tile.d, 0.0);
     for (code, &x) in tile.codes[0].iter_mut().zip(&tile.x[0]) {
         *code = x * inverse + x.sign_onto(ALMOST_HALF);
+    }
+}
+
+/// Keeps the signs and the mean magnitude. Zero counts as positive.
+#[inline(always)]
+pub(crate) fn signs<S: Simd, const N: usize>(tile: &mut Tile<S, N, 1>) {
+    let mut sum = F32s::splat(tile.s, 0.0);
+    for (code, &x) in tile.codes[0].iter_mut().zip(&tile.x[0]) {
+        (*code, sum) = (x.lt(0.0).select(0.0, 1.0), sum + x.abs());
+    }
+    tile.d = sum / N as f32;
+}
+
+/// Maps the greatest magnitude to the codes 0 and 2; ties round away from zero. If the reciprocal overflows, ggml
+/// writes `unusable`.
+#[inline(always)]
+pub(crate) fn ternary<S: Simd, const N: usize>(tile: &mut Tile<S, N, 1>, unusable: f32) {
+    tile.d = largest(&tile.x[0]);
+    let (inverse, bias) = reciprocal(tile.d, 1.0);
+    let middle = bias.max(unusable);
+    for (code, &x) in tile.codes[0].iter_mut().zip(&tile.x[0]) {
+        *code = (x * inverse).abs().lt(0.5).select(middle, x.sign_onto(1.0) + 1.0);
     }
 }
 

@@ -1,8 +1,11 @@
 //! Choosing scales and codes. Every function works on a [`Tile`], one block in each lane.
 
 pub(crate) mod best;
+pub(crate) mod curve;
 pub(crate) mod direct;
+pub(crate) mod fp4;
 pub(crate) mod ggml;
+pub(crate) mod lattice;
 pub(crate) mod quick;
 mod statistics;
 
@@ -16,9 +19,10 @@ use crate::simd::Simd;
 /// How an encoder finds each block's scales. Any search's output decodes the same way.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Search {
-    /// The early k-quant methods, which are the fastest without importance. For load time.
+    /// For load time: the early k-quant methods, which are the fastest without importance, and for the IQ formats
+    /// `Best` with fewer trials.
     Quick,
-    /// The bytes that llama.cpp f5e6915 writes on x86-64.
+    /// The bytes that llama.cpp f5e6915 writes on x86-64. Not for the IQ1, IQ2 and IQ3 formats.
     Ggml,
     /// Lower error than `Ggml`, in less time. Where ggml uses a direct formula, so does this.
     #[default]
@@ -72,7 +76,7 @@ pub(crate) fn flat_symmetric<S: Simd>(
 ) {
     match search {
         _ if !tile.has_importance => direct::symmetric(tile, bound),
-        Search::Best => best::flat::<S, false>(tile, bound, tuning),
+        Search::Best => best::flat::<S, best::Symmetric>(tile, bound, tuning),
         Search::Ggml | Search::Quick => ggml::flat_symmetric(tile, bound),
     }
 }
@@ -87,7 +91,7 @@ pub(crate) fn flat_affine<S: Simd>(
 ) {
     match search {
         _ if !tile.has_importance => direct::affine(tile, top),
-        Search::Best => best::flat::<S, true>(tile, top, tuning),
+        Search::Best => best::flat::<S, best::Affine>(tile, top, tuning),
         Search::Ggml | Search::Quick => ggml::flat_affine(tile, top),
     }
 }

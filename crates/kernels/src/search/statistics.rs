@@ -46,6 +46,13 @@ pub(super) fn highest<S: Simd>(values: &[F32s<S>]) -> F32s<S> {
     range(values).1.max(0.0)
 }
 
+/// The greatest magnitude.
+#[inline(always)]
+pub(super) fn largest<S: Simd>(values: &[F32s<S>]) -> F32s<S> {
+    let (low, high) = range(values);
+    low.abs().max(high.abs())
+}
+
 /// The first value of the greatest magnitude, with its sign; +0 if all are zeros.
 #[inline(always)]
 pub(super) fn peak<S: Simd>(values: &[F32s<S>]) -> F32s<S> {

@@ -89,6 +89,12 @@ impl Simd for Avx2 {
             _mm_packus_epi32(_mm256_castsi256_si128(a), _mm256_extracti128_si256::<1>(a));
         widen_f16(a: __m128i) -> __m256 = _mm256_cvtph_ps(a);
         narrow_f16(a: __m256) -> __m128i = _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(a);
+        lookup(table: &[f32; 16], indices: __m256i) -> __m256 = {
+            let [low, high] = cast(*table);
+            let (low, high) = (_mm256_permutevar8x32_ps(low, indices), _mm256_permutevar8x32_ps(high, indices));
+            _mm256_blendv_ps(low, high, cast(_mm256_slli_epi32::<28>(indices)))
+        };
+        shuffle_bytes(table: [u8; 16], indices: __m256i) -> __m256i = _mm256_shuffle_epi8(cast([table; 2]), indices);
     }
 
     #[inline(always)]

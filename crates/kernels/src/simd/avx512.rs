@@ -5,8 +5,8 @@ use std::arch::x86_64::*;
 use bytemuck::cast;
 
 use super::{
-    Dot, Fma, MAX_LANES, Quad, Simd, StreamFence, enter_with, gather, primitives, shuffle_rows, stream_quads,
-    transpose_quads,
+    Dot, Fma, HalfTable, MAX_LANES, Quad, Simd, StreamFence, enter_with, gather, primitives, shuffle_rows,
+    stream_quads, transpose_quads,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,6 +90,18 @@ impl Simd for Avx512 {
         narrow_u16(a: __m512i) -> __m256i = _mm512_cvtepi32_epi16(a);
         widen_f16(a: __m256i) -> __m512 = _mm512_cvtph_ps(a);
         narrow_f16(a: __m512) -> __m256i = _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(a);
+        lookup(table: &[f32; 16], indices: __m512i) -> __m512 = _mm512_permutexvar_ps(indices, cast(*table));
+        shuffle_bytes(table: [u8; 16], indices: __m512i) -> __m512i = _mm512_shuffle_epi8(cast([table; 4]), indices);
+    }
+
+    #[inline(always)]
+    fn lookup_halves(self, table: &HalfTable, indices: &mut [__m512i; 16]) {
+        if is_x86_feature_detected!("avx512vbmi") {
+            // SAFETY: that was just detected, and `self` proves the rest.
+            unsafe { table.by_permutations(indices) }
+        } else {
+            table.one_by_one(bytemuck::cast_slice_mut(indices));
+        }
     }
 
     #[inline(always)]

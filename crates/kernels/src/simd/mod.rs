@@ -15,6 +15,7 @@ mod isa;
 mod neon;
 mod portable;
 mod self_check;
+mod table;
 mod vector;
 
 use bytemuck::Pod;
@@ -22,6 +23,7 @@ use bytemuck::Pod;
 pub(crate) use dot::{Dot, Fma, Ints, Singles};
 pub use isa::Isa;
 pub(crate) use isa::{DotKernel, Kernel};
+pub(crate) use table::HalfTable;
 pub(crate) use vector::{F32s, Mask, U32s};
 
 /// The most lanes that any set has.
@@ -94,6 +96,17 @@ pub(crate) trait Simd: Copy + Sync + 'static {
     fn widen_f16(self, a: Self::Halves) -> Self::Floats;
     /// Rounds to the nearest `f16`, ties to even.
     fn narrow_f16(self, a: Self::Floats) -> Self::Halves;
+
+    /// The entry for each index, which is below 16.
+    fn lookup(self, table: &[f32; 16], indices: Self::Ints) -> Self::Floats;
+    /// Replaces each byte, which is below 16, with its entry.
+    fn shuffle_bytes(self, table: [u8; 16], indices: Self::Ints) -> Self::Ints;
+
+    /// Replaces each sixteen bits with their entry.
+    #[inline(always)]
+    fn lookup_halves(self, table: &HalfTable, indices: &mut [Self::Ints; 16]) {
+        table.one_by_one(bytemuck::cast_slice_mut(indices));
+    }
 
     /// Adds the upper half of the lanes to the lower, until one is left.
     fn sum(self, a: Self::Floats) -> f32;

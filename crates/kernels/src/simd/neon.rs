@@ -71,6 +71,12 @@ impl Simd for Neon {
         widen_u16(a: uint16x4_t) -> Ints = vmovl_u16(a);
         narrow_u16(a: Ints) -> uint16x4_t = vmovn_u32(a);
         widen_f16(a: uint16x4_t) -> Floats = vcvt_f32_f16(vreinterpret_f16_u16(a));
+        lookup(table: &[f32; 16], indices: Ints) -> Floats = {
+            let [a, b, c, d] = cast(*table);
+            let bytes = vmlaq_n_u32(vdupq_n_u32(0x0302_0100), indices, 0x0404_0404);
+            cast(vqtbl4q_u8(uint8x16x4_t(a, b, c, d), cast(bytes)))
+        };
+        shuffle_bytes(table: [u8; 16], indices: Ints) -> Ints = cast(vqtbl1q_u8(cast(table), cast(indices)));
         narrow_f16(a: Floats) -> uint16x4_t = vreinterpret_u16_f16(vcvt_f16_f32(a));
     }
 

@@ -93,6 +93,19 @@ impl<const N: usize> Simd for Portable<N> {
     }
 
     #[inline]
+    fn lookup(self, table: &[f32; 16], indices: [u32; N]) -> [f32; N] {
+        indices.map(|index| table[index as usize % 16])
+    }
+
+    #[inline]
+    fn shuffle_bytes(self, table: [u8; 16], mut indices: [u32; N]) -> [u32; N] {
+        cast_slice_mut::<_, u8>(&mut indices)
+            .iter_mut()
+            .for_each(|byte| *byte = table[usize::from(*byte) % 16]);
+        indices
+    }
+
+    #[inline]
     fn sum(self, mut a: [f32; N]) -> f32 {
         for half in (0..N.ilog2()).rev().map(|power| 1 << power) {
             (0..half).for_each(|lane| a[lane] += a[lane + half]);

@@ -26,7 +26,7 @@ const AWKWARD: [f32; MAX_LANES] = [
     127.499_99,
 ];
 
-const RESULTS: usize = 31;
+const RESULTS: usize = 34;
 
 pub(super) fn passes(isa: Isa) -> bool {
     agrees(isa.run(Probe(black_box(AWKWARD)))) && isa.run_dot(Products)
@@ -69,6 +69,9 @@ fn lanewise<S: Simd>(s: S, values: &[f32], first: usize) -> [U32s<S>; RESULTS] {
     let c = F32s::load(s, &bytes[4 * first + 8..]);
     let (i, j) = (a.bits(), b.bits());
     let nan = F32s::splat(s, black_box(f32::NAN));
+    let (scrambled, codebook) = ((i ^ i >> 19) * 0x9e37_79b9, crate::lattice::points::IQ3_S);
+    let mut entries = [(scrambled & 0x01ff_01ff).1; 16];
+    s.lookup_halves(&codebook.nibbles, &mut entries);
     let mut halves = [0; 2 * MAX_LANES];
     (i >> 16).store_u16(&mut halves);
     [
@@ -103,6 +106,9 @@ fn lanewise<S: Simd>(s: S, values: &[f32], first: usize) -> [U32s<S>; RESULTS] {
         U32s::load_u16(s, &halves),
         F32s::load_f16(s, &halves).bits(),
         a.round_to_f16().bits(),
+        (scrambled & 15).lookup(&AWKWARD).bits(),
+        U32s(s, s.shuffle_bytes(*b"0123456789abcdef", (scrambled & 0x0f0f_0f0f).1)),
+        U32s(s, entries[3]),
     ]
 }
 

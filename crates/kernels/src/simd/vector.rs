@@ -279,6 +279,12 @@ impl<S: Simd> U32s<S> {
         Self(self.0, self.0.shift_right_signed((self << (24 - 8 * index as u32)).1, self.0.broadcast(24)))
     }
 
+    /// The entry for each lane, which is below 16.
+    #[inline(always)]
+    pub fn lookup(self, table: &[f32; 16]) -> F32s<S> {
+        F32s(self.0, self.0.lookup(table, self.1))
+    }
+
     /// Converts the `f16` in the low half of each lane.
     #[inline(always)]
     pub fn low_f16_to_float(self) -> F32s<S> {
@@ -302,6 +308,16 @@ impl<S: Simd> Mask<S> {
     #[inline(always)]
     pub fn any(self) -> bool {
         self.0.any(self.1)
+    }
+
+    /// The first of the first `count` lanes that is set.
+    #[inline(always)]
+    pub fn first(self, count: usize) -> Option<usize> {
+        if self.any() {
+            self.select(1.0, 0.0).bits().to_array()[..count].iter().position(|&lane| lane != 0)
+        } else {
+            None
+        }
     }
 
     #[inline(always)]

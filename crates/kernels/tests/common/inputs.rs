@@ -100,6 +100,14 @@ pub fn cases() -> Vec<Case> {
     ]
 }
 
+/// ggml's exponent for MXFP4 wraps around below 2⁻¹²⁵, so for that format smaller values are taken as zero.
+pub fn where_ggml_is_defined(format: &str, values: &[f32]) -> Vec<f32> {
+    values
+        .iter()
+        .map(|&value| if format == "MXFP4" && value.abs() < 2.0 * f32::MIN_POSITIVE { 0.0 } else { value })
+        .collect()
+}
+
 /// Runs of zeros, constants, spikes, one-sided values and tiny values.
 pub fn odd(random: &mut Random, len: usize, run: usize) -> Vec<f32> {
     let mut values = Vec::with_capacity(len);

@@ -9,9 +9,11 @@ pub fn block_formats() -> impl Iterator<Item = Format> {
     Format::ALL.iter().copied().filter(|format| format.is_quantized())
 }
 
-/// Every block format with every search.
+/// Every block format with every search that it has.
 pub fn formats_and_searches() -> impl Iterator<Item = (Format, Search)> {
-    block_formats().flat_map(|format| Search::ALL.map(|search| (format, search)))
+    block_formats()
+        .flat_map(|format| Search::ALL.map(|search| (format, search)))
+        .filter(|(format, search)| format.supports(*search))
 }
 
 /// Encodes on every instruction set that this machine has, and checks that they agree.

@@ -49,7 +49,9 @@ impl Plan {
     pub fn dequantize(input: &Path, output: &Path, wanted: &Dequantization) -> Result<Self, Error> {
         let (format, usage) = (wanted.format, |problem: &str| Err(Error::Usage(problem.into())));
         let container = match &*output.extension().unwrap_or_default().to_string_lossy().to_lowercase() {
-            _ if format.is_quantized() => return usage("the type must be f32, f16 or bf16"),
+            _ if ![Format::F32, Format::F16, Format::BF16].contains(&format) => {
+                return usage("the type must be f32, f16 or bf16");
+            }
             "npy" if format == Format::BF16 => {
                 return usage("NumPy has no bf16; use f32 or f16, or a .safetensors file");
             }

@@ -150,10 +150,9 @@ impl Plan {
     fn check_imatrix_coverage(&self, target: &Target) -> Result<(), Error> {
         let preset = target.preset;
         let uncovered = target.steps.iter().find(|step| {
-            preset.needs_imatrix
-                && step.importance.is_none()
-                && step.conversion.is_some_and(|(_, format)| Some(format) == preset.base)
-                && !matches!(Role::of(&target.tensor(step).name.to_str_lossy()), Role::Head | Role::Embedding)
+            let role = Role::of(&target.tensor(step).name.to_str_lossy());
+            step.importance.is_none()
+                && step.conversion.is_some_and(|(_, format)| preset.needs_importance(format, role))
         });
         uncovered.map_or(Ok(()), |step| {
             Err(Error::NeedsImatrix { preset: preset.name(), tensor: self.source_of(step).name.clone() })
@@ -180,6 +179,9 @@ fn conversion(
         (source, Some(target)) if source == Some(target) => Ok(None),
         (Some(source), Some(_)) if source.is_quantized() && !options.allow_requantize => {
             Err(Error::Requantize { tensor: name(), kind })
+        }
+        (Some(_), Some(format)) if !format.supports(options.search) => {
+            Err(blockquant::Error::NoSuchSearch { format, search: options.search }.into())
         }
         (Some(source), Some(target)) => Ok(Some((source, target))),
         (_, None) if tensor.bytes().is_some() => Ok(None),

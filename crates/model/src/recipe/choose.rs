@@ -1,6 +1,6 @@
 //! Applying exclusions, overrides, the mixture and fallbacks, in that order.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use blockquant::Format;
 use blockquant_gguf::Tensor;
@@ -37,8 +37,7 @@ pub(crate) struct Chooser<'a> {
     /// Whether the embedding also serves as the head.
     tied: bool,
     value_count: u64,
-    values_seen: u64,
-    downs_seen: u64,
+    seen: HashMap<Role, u64>,
 }
 
 impl<'a> Chooser<'a> {
@@ -63,8 +62,7 @@ impl<'a> Chooser<'a> {
             has_imatrix,
             tied: !names.iter().any(|name| name == names::HEAD),
             value_count: names.iter().filter(|name| Role::of(name) == Role::Value).count() as u64,
-            values_seen: 0,
-            downs_seen: 0,
+            seen: HashMap::new(),
         })
     }
 
@@ -85,9 +83,10 @@ impl<'a> Chooser<'a> {
             Role::Head => self.options.output_tensor_type.zip(Some(HEAD_FLAG)),
             _ => None,
         };
+        let unfit = |format| Error::RowLength { tensor: tensor.name.clone(), row_len: tensor.dim(0), format };
         if let Some((format, flag)) = flag {
             if !fits(tensor, format) {
-                return Err(Error::RowLength { tensor: tensor.name.clone(), row_len: tensor.dim(0), format });
+                return Err(unfit(format));
             }
             return Ok(exactly(Some(for_weights(format)?), flag.into()));
         }
@@ -98,13 +97,12 @@ impl<'a> Chooser<'a> {
             None if self.options.pure => (base, "--pure".into()),
             None => self.mixture(tensor, &name, role, base),
         };
-        let format =
-            [for_weights(wanted)?, smaller_blocks(wanted)].into_iter().find(|&format| fits(tensor, format));
-        Ok(Choice {
-            format: format.or(Some(Format::F16)),
-            fell_back_from: (format != Some(wanted)).then_some(wanted),
-            rule,
-        })
+        if fits(tensor, for_weights(wanted)?) {
+            return Ok(exactly(Some(wanted), rule));
+        }
+        let smaller = smaller_blocks(wanted).ok_or_else(|| unfit(wanted))?;
+        let format = if fits(tensor, smaller) { smaller } else { Format::F16 };
+        Ok(Choice { format: Some(format), fell_back_from: Some(wanted), rule })
     }
 
     fn exclusion(&self, tensor: &Tensor, name: &str) -> Option<String> {
@@ -133,19 +131,19 @@ impl<'a> Chooser<'a> {
         if let (Role::Head, Some(format)) = (role, self.options.output_tensor_type) {
             return (format, HEAD_FLAG.into());
         }
-        let next = |seen: &mut u64| std::mem::replace(seen, *seen + 1);
+        let (architecture, has_imatrix, seen) =
+            (self.architecture, self.has_imatrix, self.seen.entry(role).or_default());
+        let seen = std::mem::replace(seen, *seen + 1);
         let (index, count) = match role {
-            Role::Value => (next(&mut self.values_seen), self.value_count),
-            Role::Down => {
-                // A layer with experts has several such tensors, so counting them would run ahead.
-                let layer = names::layer(&tensor.name).filter(|_| self.architecture.experts > 1);
-                (layer.map_or(next(&mut self.downs_seen), u64::from), self.architecture.layers)
-            }
-            _ => (0, 0),
+            Role::Value => (seen, self.value_count),
+            // A layer with experts has several tensors of a role, so counting them would run ahead.
+            _ => (
+                names::layer(&tensor.name).filter(|_| architecture.experts > 1).map_or(seen, u64::from),
+                architecture.layers,
+            ),
         };
-        let (architecture, has_imatrix) = (self.architecture, self.has_imatrix);
-        let situation =
-            Situation { architecture, has_imatrix, name, role, odd_rows: !fits(tensor, base), index, count };
+        let odd_rows = !fits(tensor, base);
+        let situation = Situation { architecture, has_imatrix, name, role, odd_rows, index, count, seen };
         match self.preset.rules().find(|rule| rule.applies(&situation)) {
             Some(rule) => (rule.2, rule.to_string()),
             None => (base, "base type".into()),
@@ -176,13 +174,15 @@ fn fits(tensor: &Tensor, format: Format) -> bool {
     tensor.dim(0).is_multiple_of(format.block_len() as u64)
 }
 
-/// A format of at least the same quality whose blocks have 32 weights.
-fn smaller_blocks(format: Format) -> Format {
+/// llama-quantize's stand-in, whose blocks have 32 weights.
+fn smaller_blocks(format: Format) -> Option<Format> {
+    use Format::*;
     match format {
-        Format::Q2_K | Format::Q3_K => Format::Q4_0,
-        Format::Q4_K => Format::Q5_0,
-        Format::Q5_K => Format::Q5_1,
-        Format::Q6_K => Format::Q8_0,
-        other => other,
+        IQ1_S | IQ1_M | IQ2_XXS | IQ2_XS | IQ2_S | IQ3_XXS | IQ3_S | IQ4_XS => Some(IQ4_NL),
+        Q2_0 | Q2_K | Q3_K | TQ1_0 | TQ2_0 => Some(Q4_0),
+        Q4_K => Some(Q5_0),
+        Q5_K => Some(Q5_1),
+        Q6_K => Some(Q8_0),
+        other => (other.block_len() <= 32).then_some(other),
     }
 }

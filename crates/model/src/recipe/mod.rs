@@ -3,6 +3,7 @@
 mod architecture;
 mod choose;
 mod exclusions;
+mod mixtures;
 pub(crate) mod names;
 mod presets;
 mod rules;

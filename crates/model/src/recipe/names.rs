@@ -8,17 +8,22 @@ pub(crate) const HEAD: &str = "output.weight";
 pub(super) const PER_LAYER_EMBEDDING: &str = "per_layer_token_embd.weight";
 
 /// The kinds of tensor that the mixtures tell apart.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Role {
     Head,
     Embedding,
     Value,
     Key,
+    Query,
     AttentionOutput,
     AttentionGate,
     Latent,
+    Up,
+    Gate,
     Down,
     Other,
+    /// No tensor has this role. A rule for it applies to all.
+    Any,
 }
 
 /// The first part that a name contains decides its role.
@@ -28,10 +33,10 @@ const PARTS: &[(&str, Role)] = &[
     ("attn_kv_b.weight", Role::Value),
     ("attn_v.weight", Role::Value),
     ("attn_k.weight", Role::Key),
-    ("attn_q.weight", Role::Other),
+    ("attn_q.weight", Role::Query),
     ("attn_output.weight", Role::AttentionOutput),
-    ("ffn_up", Role::Other),
-    ("ffn_gate", Role::Other),
+    ("ffn_up", Role::Up),
+    ("ffn_gate", Role::Gate),
     ("ffn_latent", Role::Latent),
     ("attn_gate.weight", Role::AttentionGate),
     ("ffn_down", Role::Down),
@@ -52,11 +57,14 @@ impl Role {
             Self::Embedding => "embedding",
             Self::Value => "attn_v",
             Self::Key => "attn_k",
+            Self::Query => "attn_q",
             Self::AttentionOutput => "attn_output",
             Self::AttentionGate => "attn_gate",
             Self::Latent => "ffn_latent",
+            Self::Up => "ffn_up",
+            Self::Gate => "ffn_gate",
             Self::Down => "ffn_down",
-            Self::Other => "tensor",
+            Self::Other | Self::Any => "tensor",
         }
     }
 }

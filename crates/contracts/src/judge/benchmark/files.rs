@@ -96,7 +96,16 @@ impl Bench<'_> {
                 (self.on_step)(&format!("Making {preset}"));
                 let command = files.quantize(&self.llama_quantize(), &[], [model, &theirs], preset, threads);
                 let mut entries = vec![time("llama-quantize", Role::Peer, command, &[model], &[&theirs])?];
-                for search in ["best", "ggml"] {
+                // Not every format has the second search.
+                let mut trial = files.quantize(
+                    &files.command,
+                    &["quantize", "--search", "ggml", "--dry-run"],
+                    [model, &ours],
+                    preset,
+                    threads,
+                );
+                let has_both = trial.output().is_ok_and(|output| output.status.success());
+                for search in ["best", "ggml"].into_iter().take(1 + usize::from(has_both)) {
                     let command = files.quantize(
                         &files.command,
                         &["quantize", "--search", search],

@@ -92,7 +92,9 @@ impl List {
         let plain = [Search::Quick, Search::Best, Search::Ggml].map(|search| (false, search));
         let weighted = [Search::Best, Search::Quick, Search::Ggml].map(|search| (true, search));
         for (weighted, search) in plain.into_iter().chain(weighted) {
-            if (weighted && !format.uses_importance()) || (!format.is_quantized() && search != Search::Best) {
+            let is_repeat =
+                (weighted && !format.uses_importance()) || (!format.is_quantized() && search != Search::Best);
+            if is_repeat || !format.supports(search) {
                 continue;
             }
             let mut contract = draft::quantize(NAME, format, weighted, search.name());

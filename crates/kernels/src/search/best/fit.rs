@@ -1,6 +1,9 @@
 //! Fitting a line to one group: `x ≈ scale · code + min`, where a symmetric format's `min` is zero.
 
+use std::marker::PhantomData;
+
 use super::Tuning;
+use crate::search::curve;
 use crate::search::statistics::{dot, peak, range, sum};
 use crate::simd::{F32s, Mask, Simd};
 
@@ -13,15 +16,44 @@ pub(super) struct Line<S: Simd> {
     pub min: F32s<S>,
 }
 
-/// A format's codes: `0..=bound` if it is affine, otherwise `-bound..bound`.
+/// What a format's codes stand for.
+pub(crate) trait Kind: Copy {
+    const AFFINE: bool = false;
+    const CURVED: bool = false;
+}
+
+/// `-bound..bound`.
 #[derive(Clone, Copy)]
-pub(super) struct Codes<const AFFINE: bool> {
+pub(crate) struct Symmetric;
+
+/// `0..=bound`, above a minimum.
+#[derive(Clone, Copy)]
+pub(crate) struct Affine;
+
+/// The values of the [`curve`], which is otherwise like a symmetric format.
+#[derive(Clone, Copy)]
+pub(crate) struct Curved;
+
+impl Kind for Symmetric {}
+
+impl Kind for Affine {
+    const AFFINE: bool = true;
+}
+
+impl Kind for Curved {
+    const CURVED: bool = true;
+}
+
+/// A format's codes.
+#[derive(Clone, Copy)]
+pub(super) struct Codes<K: Kind> {
     pub bound: f32,
     /// Whether the format cannot store a positive minimum.
     pub only_subtracts: bool,
+    pub kind: PhantomData<K>,
 }
 
-impl<const AFFINE: bool> Codes<AFFINE> {
+impl<K: Kind> Codes<K> {
     /// Writes the nearest codes on `line`, as they are stored.
     #[inline(always)]
     pub fn round_all<S: Simd, const N: usize>(
@@ -31,7 +63,10 @@ impl<const AFFINE: bool> Codes<AFFINE> {
         codes: &mut [F32s<S>; N],
     ) {
         let inverse = reciprocal(line.scale);
-        let (shift, top) = if AFFINE {
+        if K::CURVED {
+            return curve::round_all(x, inverse, codes);
+        }
+        let (shift, top) = if K::AFFINE {
             (-line.min * inverse + 0.5, self.bound)
         } else {
             (F32s::splat(inverse.0, self.bound + 0.5), 2.0 * self.bound - 1.0)
@@ -50,11 +85,11 @@ pub(super) fn reciprocal<S: Simd>(value: F32s<S>) -> F32s<S> {
 
 /// A group's values, with weights that sum to one.
 #[derive(Clone, Copy)]
-pub(super) struct Group<'a, S: Simd, const AFFINE: bool, const N: usize> {
+pub(super) struct Group<'a, S: Simd, K: Kind, const N: usize> {
     /// The values less `mean`, which keeps the sums free of cancellation.
     x: &'a [F32s<S>; N],
     weights: &'a [F32s<S>; N],
-    codes: Codes<AFFINE>,
+    codes: Codes<K>,
     /// The weighted mean if the format is affine, otherwise zero.
     pub mean: F32s<S>,
     /// The group's part of its block's weight.
@@ -92,14 +127,14 @@ impl<S: Simd> Fit<S> {
     }
 }
 
-impl<'a, S: Simd, const AFFINE: bool, const N: usize> Group<'a, S, AFFINE, N> {
+impl<'a, S: Simd, K: Kind, const N: usize> Group<'a, S, K, N> {
     /// Normalizes `weights` in place. Centred values are kept in `scratch`.
     #[inline(always)]
     pub fn all<const G: usize>(
         x: &'a [[F32s<S>; N]; G],
         weights: &'a mut [[F32s<S>; N]; G],
         scratch: &'a mut [[F32s<S>; N]; G],
-        codes: Codes<AFFINE>,
+        codes: Codes<K>,
     ) -> [Self; G] {
         let zero = F32s::splat(x[0][0].0, 0.0);
         let [mut means, mut totals] = [[zero; G]; 2];
@@ -108,17 +143,17 @@ impl<'a, S: Simd, const AFFINE: bool, const N: usize> Group<'a, S, AFFINE, N> {
             let (vanished, inverse) = (totals[group].lt(f32::MIN_POSITIVE), 1.0 / totals[group]);
             for (weight, &x) in weights[group].iter_mut().zip(&x[group]) {
                 *weight = vanished.select(1.0 / N as f32, *weight * inverse);
-                if AFFINE {
+                if K::AFFINE {
                     means[group] = weight.mul_add(x, means[group]);
                 }
             }
-            if AFFINE {
+            if K::AFFINE {
                 for (centred, &x) in scratch[group].iter_mut().zip(&x[group]) {
                     *centred = x - means[group];
                 }
             }
         }
-        let (x, total) = (if AFFINE { &*scratch } else { x }, sum(&totals));
+        let (x, total) = (if K::AFFINE { &*scratch } else { x }, sum(&totals));
         let mut groups = [Self { x: &x[0], weights: &weights[0], codes, mean: zero, share: zero }; G];
         for (i, group) in groups.iter_mut().enumerate() {
             let share = (totals[i] / total).max(TINY);
@@ -139,7 +174,7 @@ impl<'a, S: Simd, const AFFINE: bool, const N: usize> Group<'a, S, AFFINE, N> {
         let tilt = line.scale - fit.slope;
         let excess = tilt * tilt * fit.spread;
         let shift = line.min - self.min_for(fit, line.scale);
-        if AFFINE { shift.mul_add(shift, excess) } else { excess }
+        if K::AFFINE { shift.mul_add(shift, excess) } else { excess }
     }
 
     /// One pass: rounds the group to `line`, and fits the codes that this gives.
@@ -150,7 +185,7 @@ impl<'a, S: Simd, const AFFINE: bool, const N: usize> Group<'a, S, AFFINE, N> {
         // Codes are counted from the one nearest the mean, again to avoid cancellation.
         let at_mean = (self.mean - line.min) * inverse;
         let origin = at_mean.clamp(0.0, bound).round();
-        let (shift, low, high) = if AFFINE {
+        let (shift, low, high) = if K::AFFINE {
             (at_mean - origin, -origin, -origin + bound)
         } else {
             (zero, zero - bound, zero + (bound - 1.0))
@@ -160,23 +195,24 @@ impl<'a, S: Simd, const AFFINE: bool, const N: usize> Group<'a, S, AFFINE, N> {
         let [mut linear, mut square, mut cross] = [[zero; 2]; 3];
         for (x, weights) in self.x.as_chunks::<2>().0.iter().zip(self.weights.as_chunks::<2>().0) {
             for i in 0..2 {
-                let scaled = if AFFINE { x[i].mul_add(inverse, shift) } else { x[i] * inverse };
-                let code = scaled.clamp(low, high).round();
+                let scaled = if K::AFFINE { x[i].mul_add(inverse, shift) } else { x[i] * inverse };
+                let code =
+                    if K::CURVED { curve::nearest_value(scaled) } else { scaled.clamp(low, high).round() };
                 let weighted = weights[i] * code;
                 linear[i] += weighted;
                 square[i] = weighted.mul_add(code, square[i]);
                 cross[i] = weighted.mul_add(x[i], cross[i]);
             }
         }
-        let (linear, centre) = if AFFINE { (sum(&linear), sum(&linear) + origin) } else { (zero, zero) };
+        let (linear, centre) = if K::AFFINE { (sum(&linear), sum(&linear) + origin) } else { (zero, zero) };
         // Where the codes do not decide the scale, a slight pull keeps the one that was tried.
         const PULL: f32 = 1e-6;
         let spread = (sum(&square) - linear * linear).max(0.0) + PULL;
         let slope = line.scale.mul_add(PULL, sum(&cross)) / spread;
 
-        let mut line = Line { scale: slope, min: if AFFINE { self.mean - slope * centre } else { zero } };
+        let mut line = Line { scale: slope, min: if K::AFFINE { self.mean - slope * centre } else { zero } };
         let positive = line.min.gt(0.0);
-        if AFFINE && self.codes.only_subtracts && positive.any() {
+        if K::AFFINE && self.codes.only_subtracts && positive.any() {
             positive.assign(&mut line.scale, slope + line.min * centre / centre.mul_add(centre, spread));
             positive.assign(&mut line.min, 0.0);
         }
@@ -195,7 +231,7 @@ impl<'a, S: Simd, const AFFINE: bool, const N: usize> Group<'a, S, AFFINE, N> {
     /// The lowest and highest value that the codes must span. Symmetric formats span zero to the peak.
     #[inline(always)]
     fn ends(&self) -> (F32s<S>, F32s<S>) {
-        if !AFFINE {
+        if !K::AFFINE {
             return (self.mean, peak(self.x));
         }
         let (low, high) = range(self.x);
@@ -206,8 +242,8 @@ impl<'a, S: Simd, const AFFINE: bool, const N: usize> Group<'a, S, AFFINE, N> {
 
 /// Finds a good fit for each group.
 #[inline(always)]
-pub(super) fn search<S: Simd, const AFFINE: bool, const N: usize, const G: usize>(
-    groups: &[Group<S, AFFINE, N>; G],
+pub(super) fn search<S: Simd, K: Kind, const N: usize, const G: usize>(
+    groups: &[Group<S, K, N>; G],
     tuning: &Tuning,
 ) -> [Fit<S>; G] {
     let zero = F32s::splat(groups[0].mean.0, 0.0);
@@ -238,14 +274,14 @@ pub(super) fn search<S: Simd, const AFFINE: bool, const N: usize, const G: usize
 }
 
 #[inline(always)]
-fn consider<S: Simd, const AFFINE: bool, const N: usize>(
-    group: &Group<S, AFFINE, N>,
+fn consider<S: Simd, K: Kind, const N: usize>(
+    group: &Group<S, K, N>,
     line: Line<S>,
     best: &mut Fit<S>,
     least: &mut F32s<S>,
 ) {
     let fit = group.round_to(line);
-    let error = if AFFINE { fit.floor() + group.excess(&fit, fit.line) } else { fit.floor() };
+    let error = if K::AFFINE { fit.floor() + group.excess(&fit, fit.line) } else { fit.floor() };
     best.replace(error.lt(*least), &fit);
     *least = error.min(*least);
 }

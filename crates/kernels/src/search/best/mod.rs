@@ -8,22 +8,25 @@ mod fit;
 mod stored;
 pub(crate) mod tuning;
 
+use std::marker::PhantomData;
+
 use super::Levels;
 use super::statistics::{mean_square, weight_by_magnitude, weight_by_size};
 use crate::encode::Tile;
 use crate::simd::Simd;
-use fit::{Codes, Group, Line};
+pub(crate) use fit::{Affine, Curved, Symmetric};
+use fit::{Codes, Group, Kind, Line};
 use tuning::Importance;
 pub(crate) use tuning::Tuning;
 
-/// Searches a one-group format, which has importance.
+/// Searches a one-group format.
 #[inline(always)]
-pub(crate) fn flat<S: Simd, const AFFINE: bool>(tile: &mut Tile<S, 32, 1>, bound: f32, tuning: &Tuning) {
-    let codes = Codes::<AFFINE> { bound, only_subtracts: false };
+pub(crate) fn flat<S: Simd, K: Kind>(tile: &mut Tile<S, 32, 1>, bound: f32, tuning: &Tuning) {
+    let codes = Codes::<K> { bound, only_subtracts: false, kind: PhantomData };
     set_weights(tile, tuning);
     let [group] = Group::all(&tile.x, &mut tile.weights, &mut tile.codes, codes);
     let [mut fit] = fit::search(&[group], tuning);
-    if !AFFINE && tuning.anchors {
+    if !K::AFFINE && tuning.anchors {
         let anchored = group.round_to(Line { scale: group.anchor(&fit), ..fit.line });
         fit.replace(anchored.floor().lt(fit.floor()), &anchored);
     }
@@ -36,12 +39,12 @@ pub(crate) fn flat<S: Simd, const AFFINE: bool>(tile: &mut Tile<S, 32, 1>, bound
 
 /// Searches a format whose groups store their scales as multiples of the block's.
 #[inline(always)]
-pub(crate) fn nested<S: Simd, const AFFINE: bool, const N: usize, const G: usize>(
+pub(crate) fn nested<S: Simd, K: Kind, const N: usize, const G: usize>(
     tile: &mut Tile<S, N, G>,
     levels: Levels,
     tuning: &Tuning,
 ) {
-    let codes = Codes::<AFFINE> { bound: levels.code, only_subtracts: AFFINE };
+    let codes = Codes::<K> { bound: levels.code, only_subtracts: K::AFFINE, kind: PhantomData };
     set_weights(tile, tuning);
     let groups = Group::all(&tile.x, &mut tile.weights, &mut tile.codes, codes);
     let (grid, points) = stored::search(&groups, &mut fit::search(&groups, tuning), levels.scale, tuning);

@@ -1,7 +1,7 @@
 //! Choosing what a block stores: its two `f16` factors, and each group's integer scale and minimum.
 
 use super::Tuning;
-use super::fit::{Fit, Group, Line, reciprocal};
+use super::fit::{Fit, Group, Kind, Line, reciprocal};
 use crate::search::statistics::{highest, peak};
 use crate::simd::{F32s, Mask, Simd};
 
@@ -45,13 +45,9 @@ impl<S: Simd> Grid<S> {
 
     /// The best point for `fit`'s codes, and by how much its error exceeds the fit's floor.
     #[inline(always)]
-    fn snap<const AFFINE: bool, const N: usize>(
-        &self,
-        group: &Group<S, AFFINE, N>,
-        fit: &Fit<S>,
-    ) -> (Point<S>, F32s<S>) {
+    fn snap<K: Kind, const N: usize>(&self, group: &Group<S, K, N>, fit: &Fit<S>) -> (Point<S>, F32s<S>) {
         let wanted = fit.line.scale * self.inverse_d;
-        if !AFFINE {
+        if !K::AFFINE {
             let point = Point { scale: wanted.clamp(-self.bound, self.bound - 1.0).round(), min: group.mean };
             return (point, group.excess(fit, self.line(point)));
         }
@@ -64,9 +60,9 @@ impl<S: Simd> Grid<S> {
     }
 
     #[inline(always)]
-    fn with_scale<const AFFINE: bool, const N: usize>(
+    fn with_scale<K: Kind, const N: usize>(
         &self,
-        group: &Group<S, AFFINE, N>,
+        group: &Group<S, K, N>,
         fit: &Fit<S>,
         scale: F32s<S>,
     ) -> (Point<S>, F32s<S>) {
@@ -78,9 +74,9 @@ impl<S: Simd> Grid<S> {
 
 /// The error that a grid adds to a block's fits, and the points that give it.
 #[inline(always)]
-fn snap_all<S: Simd, const AFFINE: bool, const N: usize, const G: usize>(
+fn snap_all<S: Simd, K: Kind, const N: usize, const G: usize>(
     grid: &Grid<S>,
-    groups: &[Group<S, AFFINE, N>; G],
+    groups: &[Group<S, K, N>; G],
     fits: &[Fit<S>; G],
     points: &mut [Point<S>; G],
 ) -> F32s<S> {
@@ -95,9 +91,9 @@ fn snap_all<S: Simd, const AFFINE: bool, const N: usize, const G: usize>(
 
 /// The least-squares factors for given points and codes.
 #[inline(always)]
-fn refit_factors<S: Simd, const AFFINE: bool, const N: usize, const G: usize>(
+fn refit_factors<S: Simd, K: Kind, const N: usize, const G: usize>(
     grid: &Grid<S>,
-    groups: &[Group<S, AFFINE, N>; G],
+    groups: &[Group<S, K, N>; G],
     fits: &[Fit<S>; G],
     points: &[Point<S>; G],
 ) -> (F32s<S>, F32s<S>) {
@@ -113,7 +109,7 @@ fn refit_factors<S: Simd, const AFFINE: bool, const N: usize, const G: usize>(
         mm += min * point.min;
         pull_m -= min * shift;
     }
-    if !AFFINE {
+    if !K::AFFINE {
         return (grid.d + pull_d / dd, grid.dmin);
     }
     let mm = mm + 1e-6;
@@ -123,9 +119,9 @@ fn refit_factors<S: Simd, const AFFINE: bool, const N: usize, const G: usize>(
 
 /// Tries codes for a symmetric group that only make sense once the grid is known.
 #[inline(always)]
-fn refit_on_grid<S: Simd, const AFFINE: bool, const N: usize>(
+fn refit_on_grid<S: Simd, K: Kind, const N: usize>(
     grid: &Grid<S>,
-    group: &Group<S, AFFINE, N>,
+    group: &Group<S, K, N>,
     fit: &mut Fit<S>,
     anchors: bool,
 ) {
@@ -154,11 +150,7 @@ struct Choice<S: Simd, const G: usize> {
 
 impl<S: Simd, const G: usize> Choice<S, G> {
     #[inline(always)]
-    fn new<const AFFINE: bool, const N: usize>(
-        grid: Grid<S>,
-        groups: &[Group<S, AFFINE, N>; G],
-        fits: &[Fit<S>; G],
-    ) -> Self {
+    fn new<K: Kind, const N: usize>(grid: Grid<S>, groups: &[Group<S, K, N>; G], fits: &[Fit<S>; G]) -> Self {
         let mut points = [Point { scale: grid.d, min: grid.d }; G];
         let excess = snap_all(&grid, groups, fits, &mut points);
         Self { grid, points, excess }
@@ -166,10 +158,10 @@ impl<S: Simd, const G: usize> Choice<S, G> {
 
     /// Moves to the given factors where they are better. NaN and overflow never are.
     #[inline(always)]
-    fn consider<const AFFINE: bool, const N: usize>(
+    fn consider<K: Kind, const N: usize>(
         &mut self,
         (d, dmin): (F32s<S>, F32s<S>),
-        groups: &[Group<S, AFFINE, N>; G],
+        groups: &[Group<S, K, N>; G],
         fits: &[Fit<S>; G],
     ) {
         let other = Self::new(Grid::new(d, dmin, self.grid.bound), groups, fits);
@@ -185,19 +177,15 @@ impl<S: Simd, const G: usize> Choice<S, G> {
     }
 
     #[inline(always)]
-    fn refit<const AFFINE: bool, const N: usize>(
-        &mut self,
-        groups: &[Group<S, AFFINE, N>; G],
-        fits: &[Fit<S>; G],
-    ) {
+    fn refit<K: Kind, const N: usize>(&mut self, groups: &[Group<S, K, N>; G], fits: &[Fit<S>; G]) {
         self.consider(refit_factors(&self.grid, groups, fits, &self.points), groups, fits);
     }
 }
 
 /// Finds the grid and the points that lose the least of `fits`. Integers go up to `bound`.
 #[inline(always)]
-pub(super) fn search<S: Simd, const AFFINE: bool, const N: usize, const G: usize>(
-    groups: &[Group<S, AFFINE, N>; G],
+pub(super) fn search<S: Simd, K: Kind, const N: usize, const G: usize>(
+    groups: &[Group<S, K, N>; G],
     fits: &mut [Fit<S>; G],
     bound: f32,
     tuning: &Tuning,
@@ -210,7 +198,7 @@ pub(super) fn search<S: Simd, const AFFINE: bool, const N: usize, const G: usize
                 (scales[i], depths[i]) = (fit.line.scale, -fit.line.min);
             }
             let (d, dmin) = (
-                if AFFINE { highest(&scales) / bound } else { peak(&scales) / -bound },
+                if K::AFFINE { highest(&scales) / bound } else { peak(&scales) / -bound },
                 highest(&depths) / bound,
             );
             // Among subnormal `f16`s, rounding down could leave the largest group far out of reach.
@@ -220,7 +208,7 @@ pub(super) fn search<S: Simd, const AFFINE: bool, const N: usize, const G: usize
             for &(stretch_d, stretch_dmin) in tuning.grids {
                 best.consider((d * stretch_d, dmin * stretch_dmin), groups, fits);
             }
-            if !AFFINE {
+            if !K::AFFINE {
                 for (group, fit) in groups.iter().zip(&mut *fits) {
                     refit_on_grid(&best.grid, group, fit, tuning.anchors);
                 }

@@ -143,3 +143,30 @@ pub(crate) const Q6_K: Tuning = Tuning {
     // With steps this fine, a column that rounds to zero harms a model less than clipping its group.
     anchors: false,
 };
+
+#[rustfmt::skip]
+pub(crate) const IQ4_NL: Tuning = Tuning {
+    floor: 1.0,
+    trials: &[(0.0, -127.0), (0.0, 113.0), (0.0, -115.0), (0.0, 125.0), (0.0, -104.0), (0.0, -138.0), (0.0, 100.0), (0.0, -121.0), (0.0, 89.0)],
+    refits: &[(0.02, 0.0), (-0.02, 0.0)],
+    ..BASE
+};
+
+pub(crate) const IQ4_XS: Tuning = Tuning {
+    importance: Importance::WithBlock(2.0),
+    grids: &[
+        (1.01, 1.0),
+        (1.02, 1.0),
+        (1.03, 1.0),
+        (1.04, 1.0),
+        (1.05, 1.0),
+        (1.06, 1.0),
+        (1.07, 1.0),
+        (1.08, 1.0),
+        (0.99, 1.0),
+    ],
+    ..IQ4_NL
+};
+
+pub(crate) const IQ4_QUICK: Tuning =
+    Tuning { trials: &[(0.0, -127.0), (0.0, 113.0)], refits: &[], grids: &[], ..IQ4_XS };

@@ -4,6 +4,7 @@
 //! every sum and product matters, and nothing may be fused.
 
 mod affine;
+mod curved;
 mod polish;
 mod symmetric;
 
@@ -11,6 +12,7 @@ pub(super) use affine::store_by_highest;
 pub(crate) use affine::{
     PLAIN_2_BIT, PLAIN_4_BIT, PLAIN_5_BIT, Spill, flat_affine, plain_affine, weighted_affine,
 };
+pub(crate) use curved::curved;
 pub(super) use symmetric::fit_and_polish;
 pub(crate) use symmetric::{
     GroupFit, Sweep, fine_symmetric, flat_symmetric, plain_symmetric, weighted_symmetric,
