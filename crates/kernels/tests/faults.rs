@@ -62,14 +62,13 @@ fn one_sided_blocks_are_encoded_well() {
     for sign in [1.0, -1.0] {
         let values = Vec::from_iter((0..1024).map(|_| sign * (1.0 + random.uniform())));
         for (format, search) in formats_and_searches() {
+            // The formula of MXFP4 clips these at 1.5, and a ternary one makes them all 2, which loses a seventh.
+            let is_fine =
+                format.supports(Search::Ggml) && format.bits_per_weight() > 2.6 && format != Format::MXFP4;
             for importance in [None, Some(&ONES[..])] {
                 assert!(
                     relative_error(&values, &round_trip(format, search, &values, importance))
-                        < if format.supports(Search::Ggml) && format.bits_per_weight() > 2.6 {
-                            0.02
-                        } else {
-                            0.14
-                        },
+                        < if is_fine { 0.02 } else { 0.15 },
                     "{format} {search}"
                 );
             }

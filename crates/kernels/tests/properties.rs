@@ -31,14 +31,14 @@ proptest! {
     }
 
     #[test]
-    fn no_block_loses_more_than_its_formats_bound((format, search, weighted) in any_encoder(), seed: u64, spread in 0..20) {
+    fn no_block_loses_more_than_its_formats_bound((format, search, weighted) in any_encoder(), seed: u64, spread in 0..20i32) {
         let random = &mut Random(seed);
         let run = 4 << random.below(7);
         let values = odd(random, 1024, run);
         let importance = Vec::from_iter((0..1024).map(|_| if weighted && format.uses_importance() { random.magnitude(-spread, spread) } else { 1.0 }));
         let (decoded, len) = (round_trip(format, search, &values, weighted.then_some(&importance)), format.block_len());
         for ((values, decoded), importance) in values.chunks(len).zip(decoded.chunks(len)).zip(importance.chunks(len)) {
-            let peak = values.iter().fold(1.0 / 128.0, |peak, value| value.abs().max(peak));
+            let peak = values.iter().fold(1.0 / 128.0, |peak: f32, value| value.abs().max(peak));
             let lost = (error(values, decoded, Some(importance)) / f64::from(importance.iter().sum::<f32>())).sqrt();
             prop_assert!(lost <= f64::from(format.error_bound() * peak) * (1.0 + 1e-6), "{}", lost / f64::from(peak));
         }

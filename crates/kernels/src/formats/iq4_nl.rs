@@ -20,13 +20,12 @@ impl Layout<32, 1> for BlockIQ4_NL {
 
     #[inline(always)]
     fn search<S: Simd>(tile: &mut Tile<S, 32, 1>, search: Search) {
-        match search {
-            Search::Ggml => ggml::curved(tile),
-            _ => best::flat::<S, best::Curved>(
-                tile,
-                0.0,
-                if search == Search::Best { &best::tuning::IQ4_NL } else { &best::tuning::IQ4_QUICK },
-            ),
-        }
+        let tuning = match search {
+            Search::Ggml => return ggml::curved(tile),
+            Search::Best if tile.has_importance => &best::tuning::IQ4_NL,
+            Search::Best => &best::tuning::IQ4_PLAIN,
+            _ => &best::tuning::IQ4_QUICK,
+        };
+        best::flat::<S, best::Curved>(tile, 0.0, tuning)
     }
 }

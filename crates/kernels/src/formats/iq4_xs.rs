@@ -47,13 +47,12 @@ impl Layout<32, 8> for BlockIQ4_XS {
 
     #[inline(always)]
     fn search<S: Simd>(tile: &mut Tile<S, 32, 8>, search: Search) {
-        match search {
-            Search::Ggml => ggml::curved(tile),
-            _ => best::nested::<S, best::Curved, _, _>(
-                tile,
-                LEVELS,
-                if search == Search::Best { &best::tuning::IQ4_XS } else { &best::tuning::IQ4_QUICK },
-            ),
-        }
+        let tuning = match search {
+            Search::Ggml => return ggml::curved(tile),
+            Search::Best if tile.has_importance => &best::tuning::IQ4_XS,
+            Search::Best => &best::tuning::IQ4_PLAIN,
+            _ => &best::tuning::IQ4_QUICK,
+        };
+        best::nested::<S, best::Curved, _, _>(tile, LEVELS, tuning)
     }
 }

@@ -73,6 +73,7 @@ impl<B: OnLattice> Unpack for Points<B> {
             span.ahead.fetch(index, S::LANES * 4 * words / UNITS);
             let mut unit = [s.broadcast(0); OFFSETS + 2];
             for half in 0..2 {
+                #[allow(clippy::needless_range_loop, reason = "it also places the signs")]
                 for step in 4 * half..4 * half + 4 {
                     let signs = lattice.read_signs(block, index, step / 2);
                     let signs = match lattice.sign_rule {

@@ -58,7 +58,12 @@ pub(crate) fn nested<S: Simd, K: Kind, const N: usize, const G: usize>(
 #[inline(always)]
 fn set_weights<S: Simd, const N: usize, const G: usize>(tile: &mut Tile<S, N, G>, tuning: &Tuning) {
     match tuning.importance {
-        _ if !tile.has_importance => weight_by_size(tile, tuning.floor),
+        _ if !tile.has_importance => {
+            weight_by_size(tile, tuning.floor);
+            for weight in if tuning.squares { tile.weights.as_flattened_mut() } else { &mut [] } {
+                *weight *= *weight;
+            }
+        }
         Importance::AsGiven => {}
         Importance::WithRow => weight_by_magnitude(tile, tile.row_mean_square),
         Importance::WithBlock(share) => weight_by_magnitude(tile, mean_square(tile.x.as_flattened()) * share),

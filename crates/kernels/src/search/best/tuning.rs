@@ -18,6 +18,8 @@ pub(crate) struct Tuning {
     pub importance: Importance,
     /// Without importance, an error weighs `this · the group's root mean square + |x|`.
     pub floor: f32,
+    /// Whether it weighs the square of that.
+    pub squares: bool,
     /// The codes to which each trial maps a group's lowest and highest value. A symmetric format maps
     /// zero and the peak.
     pub trials: &'static [(f32, f32)],
@@ -33,6 +35,7 @@ pub(crate) struct Tuning {
 const BASE: Tuning = Tuning {
     importance: Importance::WithRow,
     floor: 0.0,
+    squares: false,
     trials: &[],
     refits: &[],
     grids: &[],
@@ -85,6 +88,7 @@ pub(crate) const Q5_1: Tuning = Tuning {
 pub(crate) const Q2_K: Tuning = Tuning {
     importance: Importance::WithBlock(1.0),
     floor: 1.0,
+    squares: false,
     trials: &[(-0.15, 3.15), (-0.3, 3.0), (0.0, 3.3), (-0.6, 2.85), (0.0, 3.75), (-0.3, 2.25), (-0.6, 3.45)],
     refits: &[(-0.1, 0.0)],
     grids: &[(1.08, 1.0), (1.0, 1.08), (1.04, 1.0), (1.0, 1.04), (1.0, 1.16), (1.08, 1.08)],
@@ -95,6 +99,7 @@ pub(crate) const Q2_K: Tuning = Tuning {
 pub(crate) const Q3_K: Tuning = Tuning {
     importance: Importance::WithBlock(2.5),
     floor: 0.0,
+    squares: false,
     trials: &[(0.0, -4.3), (0.0, -4.9), (0.0, 3.0), (0.0, 3.9), (0.0, -3.85), (0.0, 2.25), (0.0, 2.85), (0.0, -3.4)],
     refits: &[(-0.1, 0.0), (0.025, 0.0), (-0.025, 0.0)],
     grids: &[
@@ -108,6 +113,7 @@ pub(crate) const Q3_K: Tuning = Tuning {
 pub(crate) const Q4_K: Tuning = Tuning {
     importance: Importance::WithBlock(2.0),
     floor: 3.0,
+    squares: false,
     trials: &[
         (0.0, 15.0), (0.0, 14.0), (-0.75, 15.0), (0.0, 15.5), (1.0, 14.0), (-0.5, 15.5), (-0.25, 13.75),
         (0.25, 14.25), (-0.25, 14.75),
@@ -124,6 +130,7 @@ pub(crate) const Q4_K: Tuning = Tuning {
 pub(crate) const Q5_K: Tuning = Tuning {
     importance: Importance::WithBlock(2.0),
     floor: 3.0,
+    squares: false,
     trials: &[(0.0, 30.75), (0.0, 30.0), (1.0, 30.0), (0.0, 31.25), (-0.5, 31.0), (0.0, 31.5)],
     refits: &[(-0.01, -0.1), (0.01, 0.1)],
     grids: &[
@@ -137,6 +144,7 @@ pub(crate) const Q5_K: Tuning = Tuning {
 pub(crate) const Q6_K: Tuning = Tuning {
     importance: Importance::AsGiven,
     floor: 0.0,
+    squares: false,
     trials: &[(0.0, -32.0), (0.0, 30.0), (0.0, 28.0), (0.0, -31.0), (0.0, 26.0), (0.0, -29.0), (0.0, -27.0), (0.0, -33.1)],
     refits: &[(-0.003, 0.0), (0.009, 0.0)],
     grids: &[(1.008, 1.0), (1.016, 1.0), (1.024, 1.0)],
@@ -146,7 +154,6 @@ pub(crate) const Q6_K: Tuning = Tuning {
 
 #[rustfmt::skip]
 pub(crate) const IQ4_NL: Tuning = Tuning {
-    floor: 1.0,
     trials: &[(0.0, -127.0), (0.0, 113.0), (0.0, -115.0), (0.0, 125.0), (0.0, -104.0), (0.0, -138.0), (0.0, 100.0), (0.0, -121.0), (0.0, 89.0)],
     refits: &[(0.02, 0.0), (-0.02, 0.0)],
     ..BASE
@@ -168,5 +175,22 @@ pub(crate) const IQ4_XS: Tuning = Tuning {
     ..IQ4_NL
 };
 
+/// Without importance, other weights and trials lower the error further, and harm the model.
+pub(crate) const IQ4_PLAIN: Tuning = Tuning {
+    floor: 0.25,
+    squares: true,
+    trials: &[
+        (0.0, -127.0),
+        (0.0, 127.0),
+        (0.0, -133.0),
+        (0.0, -121.0),
+        (0.0, -130.0),
+        (0.0, -124.0),
+        (0.0, 113.0),
+    ],
+    refits: &[(0.01, 0.0), (-0.01, 0.0)],
+    ..IQ4_XS
+};
+
 pub(crate) const IQ4_QUICK: Tuning =
-    Tuning { trials: &[(0.0, -127.0), (0.0, 113.0)], refits: &[], grids: &[], ..IQ4_XS };
+    Tuning { trials: &[(0.0, -127.0), (0.0, 113.0)], refits: &[], grids: &[], ..IQ4_PLAIN };

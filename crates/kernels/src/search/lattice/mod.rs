@@ -124,7 +124,7 @@ impl<'a, S: Simd> Searcher<'a, S> {
     /// The number of a point, by which its codebook knows it.
     #[inline(always)]
     pub fn number(&self, point: usize) -> U32s<S> {
-        let (codebook, mut number) = (self.lattice.codebook, self.levels[point] & 0);
+        let (codebook, mut number) = (self.lattice.codebook, U32s::splat(self.levels[point].0, 0));
         for coordinate in (0..codebook.dimension).rev() {
             number = number * codebook.values.len() as u32
                 + level(self.levels[point], codebook.dimension, coordinate);
@@ -139,7 +139,7 @@ impl<'a, S: Simd> Searcher<'a, S> {
             return;
         }
         for ((x, weights), signs) in x.chunks_mut(8).zip(weights.chunks(8)).zip(&mut self.signs) {
-            let (mut odd, mut cheapest) = (*signs & 0, F32s::splat(signs.0, f32::MAX));
+            let (mut odd, mut cheapest) = (U32s::splat(signs.0, 0), F32s::splat(signs.0, f32::MAX));
             for (place, (x, &weight)) in (0..).zip(x.iter().zip(weights)) {
                 odd ^= x.bits() >> 31;
                 cheapest = ((x.abs() * weight + 1e-30).bits() & !7 | place).as_float().min(cheapest);
@@ -147,7 +147,7 @@ impl<'a, S: Simd> Searcher<'a, S> {
             let flips = if matches!(self.lattice.sign_rule, SignRule::Even) {
                 odd << (cheapest.bits() & 7)
             } else {
-                odd & 0
+                U32s::splat(odd.0, 0)
             };
             *signs = flips;
             for (place, x) in (0..).zip(x) {
@@ -242,8 +242,9 @@ impl<'a, S: Simd> Searcher<'a, S> {
                     let (mut levels, mut fit) = found[0][point];
                     if shifts {
                         let mut gain = zero;
-                        for other in point / sharing * sharing..(point / sharing + 1) * sharing {
-                            gain += found[0][other].1.error(scale) - found[1][other].1.error(scale);
+                        let first = point / sharing * sharing;
+                        for (up, down) in found[0][first..][..sharing].iter().zip(&found[1][first..]) {
+                            gain += up.1.error(scale) - down.1.error(scale);
                         }
                         let (lower, (other_levels, other)) = (gain.gt(0.0), found[1][point]);
                         levels = lower.select(other_levels.as_float(), levels.as_float()).bits();
@@ -314,10 +315,9 @@ fn normalize<S: Simd>(tile: &mut Tile<S, BLOCK, 1>, tuning: &Tuning) -> F32s<S> 
     for x in &mut *x {
         *x *= inverse;
     }
-    let floor = mean_square(x) * tuning.floor + 1e-12;
+    let floor = mean_square(x) * if tile.has_importance { tuning.floor } else { tuning.plain_floor } + 1e-12;
     for (weight, &x) in weights.iter_mut().zip(&*x) {
-        let size = (floor + x * x).sqrt();
-        *weight = if tile.has_importance { *weight * size } else { size };
+        *weight = if tile.has_importance { *weight * (floor + x * x).sqrt() } else { floor + x * x };
     }
     let inverse = 1.0 / highest(weights).max(f32::MIN_POSITIVE);
     for weight in weights {
