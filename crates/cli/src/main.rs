@@ -1,8 +1,10 @@
 //! The `blockquant` command: arguments in, results out.
 
+mod calibrate;
 mod compare;
 mod contracts;
 mod dequantize;
+mod eval;
 mod inspect;
 mod interrupt;
 mod judge;
@@ -13,6 +15,7 @@ mod quantize;
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 
+use blockquant_model::Error::Cancelled;
 use clap::Parser;
 
 /// Fast, accurate GGUF quantization.
@@ -21,6 +24,8 @@ use clap::Parser;
 enum Command {
     Quantize(Box<quantize::Arguments>),
     Dequantize(dequantize::Arguments),
+    Calibrate(calibrate::Arguments),
+    Eval(eval::Arguments),
     Compare(compare::Arguments),
     Inspect(inspect::Arguments),
     #[command(subcommand)]
@@ -43,7 +48,8 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let _ = writeln!(io::stderr(), "error: {}", output::printable(&format!("{error:#}")));
-    let interrupted = matches!(error.downcast_ref(), Some(blockquant_model::Error::Cancelled));
+    let interrupted = matches!(error.downcast_ref(), Some(Cancelled))
+        || matches!(error.downcast_ref(), Some(blockquant_calibrate::Error::Model(Cancelled)));
     ExitCode::from(if interrupted { 130 } else { 1 })
 }
 
@@ -53,6 +59,8 @@ fn run(matches: &clap::ArgMatches) -> anyhow::Result<()> {
     match clap::FromArgMatches::from_arg_matches(matches)? {
         Command::Quantize(arguments) => quantize::run(*arguments, matches, &mut out)?,
         Command::Dequantize(arguments) => dequantize::run(arguments, &mut out)?,
+        Command::Calibrate(arguments) => calibrate::run(arguments, &mut out)?,
+        Command::Eval(arguments) => eval::run(arguments, &mut out)?,
         Command::Compare(arguments) => compare::run(arguments, &mut out)?,
         Command::Inspect(arguments) => inspect::run(arguments, &mut out)?,
         Command::Contracts(arguments) => contracts::run(arguments, &mut out)?,

@@ -82,3 +82,8 @@ pub fn written(out: &mut impl Write, verb: &str, report: &Report, several: &str)
         (size(report.input_bytes), size(report.output_bytes), report.totals.bits_per_weight);
     writeln!(out, "{verb} {files}: {}, {to} from {from}, {bits:.2} bits per weight", report.preset)
 }
+
+/// Three digits, or more before the point.
+pub fn number(value: f64) -> String {
+    format!("{value:.*}", [100.0, 10.0].iter().filter(|&&bound| value < bound).count())
+}

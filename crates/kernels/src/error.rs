@@ -52,6 +52,9 @@ pub enum Error {
         /// The search.
         search: Search,
     },
+    /// The format does not round its weights one by one, or does not search for its scales.
+    #[error("{0} takes no error feedback")]
+    NoFeedback(Format),
     /// A value is NaN or infinite.
     #[error("value {index} is NaN or infinite")]
     NotFinite {

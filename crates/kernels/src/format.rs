@@ -29,6 +29,7 @@ pub(crate) struct Codec {
     pub block_len: usize,
     pub group_len: usize,
     pub uses_importance: bool,
+    pub takes_feedback: bool,
     pub has_ggml_search: bool,
     pub error_bound: f32,
     pub decode: fn(Isa, &[u8], &mut [f32]),

@@ -28,6 +28,10 @@ pub(crate) trait Layout<const N: usize, const G: usize>: Block {
     /// Whether weights have an offset.
     const AFFINE: bool = false;
     const USES_IMPORTANCE: bool = true;
+    /// Whether [`Feedback`](crate::Feedback) may choose its scales and codes.
+    const TAKES_FEEDBACK: bool = Self::USES_IMPORTANCE;
+    /// The bound of the groups' scales, as in [`Levels`](crate::search::Levels).
+    const SCALE_BOUND: f32 = 0.0;
     /// Larger weights are refused.
     const LIMIT: f32 = LIMIT;
     /// How many bits a code has.

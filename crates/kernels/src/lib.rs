@@ -39,7 +39,7 @@ mod simd;
 mod view;
 
 pub use context::Context;
-pub use encode::{Encoder, encode};
+pub use encode::{Encoder, Feedback, encode};
 pub use error::Error;
 pub use format::{Block, Format};
 pub use formats::Float;

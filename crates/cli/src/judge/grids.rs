@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use blockquant_contracts::Registry;
 use blockquant_contracts::judge::{Entry, Race, Report, Role, Table, Verdict};
 
-use crate::output::{count, scientific};
+use crate::output::{count, number, scientific};
 
 pub struct Grid<'a> {
     pub title: String,
@@ -49,11 +49,6 @@ pub fn conclusion(report: &Report) -> Vec<String> {
         ),
     });
     lines
-}
-
-/// Three digits, or more before the point.
-pub fn number(value: f64) -> String {
-    format!("{value:.*}", [100.0, 10.0].iter().filter(|&&bound| value < bound).count())
 }
 
 fn limits(report: &Report) -> Grid<'static> {

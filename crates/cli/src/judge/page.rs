@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use blockquant_contracts::judge::{Race, Report, Role, Table};
 use blockquant_model::page::{self, escape};
 
-use super::grids::{self, Grid, number};
+use super::grids::{self, Grid};
+use crate::output::number;
 
 pub fn write(
     path: &Path,

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, bail};
 use blockquant::{Format, Search};
+use blockquant_calibrate::{Refinements, Size, Text};
 use blockquant_model::{Error, KeyOverride, Options, Preset, TypeOverride, parse_tensor_type};
 use clap::ArgMatches;
 
@@ -30,6 +31,21 @@ pub struct Arguments {
     /// An importance matrix, as GGUF or in the legacy form
     #[arg(long, value_name = "FILE")]
     imatrix: Option<PathBuf>,
+    /// Run the model on this text, and encode with error feedback; in place of --imatrix
+    #[arg(long, value_name = "TEXT")]
+    calibrate: Option<PathBuf>,
+    /// How many chunks of that text to take, evenly from all of it [default: 16,384 tokens' worth]
+    #[arg(long, requires = "calibrate")]
+    chunks: Option<NonZeroUsize>,
+    /// The tokens in a chunk [default: 512]
+    #[arg(long, requires = "calibrate")]
+    ctx: Option<usize>,
+    /// Choose each tensor's type for the least damage within this size, such as 1.2G or 4.5bpw
+    #[arg(long, value_name = "SIZE", value_parser = parse_target)]
+    target_size: Option<Size>,
+    /// Write each tensor's type to this file, for --tensor-type-file here or in llama-quantize
+    #[arg(long, value_name = "FILE")]
+    pub save_tensor_types: Option<PathBuf>,
     /// Use only the imatrix entries whose names contain this; repeatable
     #[arg(long, value_name = "TEXT")]
     include_weights: Vec<String>,
@@ -124,6 +140,17 @@ impl Arguments {
         Ok((output.map(PathBuf::from), options))
     }
 
+    pub fn refinements(&self) -> Refinements {
+        let mut refinements = Refinements::default();
+        (refinements.size, refinements.dry_run) = (self.target_size, self.dry_run);
+        refinements.text = self.calibrate.clone().map(|path| {
+            let mut text = Text::new(path);
+            (text.chunks, text.context) = (self.chunks, self.ctx.unwrap_or(text.context));
+            text
+        });
+        refinements
+    }
+
     /// The overrides from both flags, in the order in which they were typed.
     fn type_overrides(&self, matches: &ArgMatches) -> Result<Vec<TypeOverride>, Error> {
         let positions =
@@ -147,6 +174,17 @@ fn is_meant_as_one_type(text: &str) -> bool {
         .iter()
         .any(|family| text.strip_prefix(family).is_some_and(|rest| rest.starts_with(char::is_numeric)));
     (family && !text.contains(['.', '/', '\\', '-'])) || text.parse::<Preset>().is_ok()
+}
+
+fn parse_target(text: &str) -> anyhow::Result<Size> {
+    let Some(bits) = text.to_ascii_lowercase().strip_suffix("bpw").map(|bits| bits.trim().parse::<f64>())
+    else {
+        return parse_size(text).map(Size::Bytes);
+    };
+    bits.ok()
+        .filter(|bits| bits.is_finite() && *bits > 0.0)
+        .map(Size::BitsPerWeight)
+        .context("bits per weight are a number above 0")
 }
 
 fn parse_size(text: &str) -> anyhow::Result<u64> {

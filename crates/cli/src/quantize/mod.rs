@@ -3,7 +3,10 @@ mod arguments;
 use std::io::{self, Write};
 use std::time::Instant;
 
-use blockquant_model::{Plan, Report};
+use anyhow::ensure;
+use blockquant_calibrate::prepare;
+use blockquant_gguf::Destination;
+use blockquant_model::{Plan, Report, page};
 
 pub use arguments::Arguments;
 
@@ -16,6 +19,8 @@ struct Outcome<'a> {
     seconds: f64,
     /// Of all the types together.
     shards_kept: usize,
+    /// How many tensors got error feedback, if it was asked for.
+    with_feedback: Option<usize>,
     #[serde(flatten)]
     report: &'a Report,
 }
@@ -23,10 +28,24 @@ struct Outcome<'a> {
 pub fn run(arguments: Arguments, matches: &clap::ArgMatches, out: &mut impl Write) -> anyhow::Result<()> {
     let (start, dry_run) = (Instant::now(), arguments.dry_run);
     let (output, options) = arguments.resolve(matches)?;
+    let (refinements, types_file) = (arguments.refinements(), &arguments.save_tensor_types);
+    types_file.iter().try_for_each(|path| Destination::new(path).map(drop))?;
     let plan = Plan::new(&arguments.input, output.as_deref(), options)?;
-    let (mut reports, mut shards_kept) = (plan.reports(), 0);
+    let prepared = progress::staged(|progress| prepare(plan, &refinements, progress))?;
+    let (plan, mut shards_kept) = (&prepared.plan, 0);
+    let mut reports = plan.reports();
+    if let Some(path) = types_file {
+        ensure!(reports.len() == 1, "--save-tensor-types does not work with several types");
+        page::publish(path, prepared.tensor_types(), &prepared.inputs)?;
+    }
+    if let [first, ..] = &prepared.without_feedback[..] {
+        let tensors = count(prepared.without_feedback.len(), "tensor");
+        reports[0].notes.push(format!(
+            "{tensors}, such as {first}, got no error feedback, and only an imatrix entry if there is one"
+        ));
+    }
     if !dry_run {
-        shards_kept = progress::run(&plan, reports[0].totals.weights)?;
+        shards_kept = progress::run(plan, reports[0].totals.weights)?;
     } else if let Err(obstacle) = plan.check_ready() {
         reports[0].notes.push(format!("a real run would fail: {obstacle}"));
     }
@@ -36,6 +55,7 @@ pub fn run(arguments: Arguments, matches: &clap::ArgMatches, out: &mut impl Writ
             dry_run,
             seconds,
             shards_kept,
+            with_feedback: prepared.with_feedback,
             report,
         }))[..]
         {
@@ -51,6 +71,9 @@ pub fn run(arguments: Arguments, matches: &clap::ArgMatches, out: &mut impl Writ
             list_tensors(out, report)?;
         }
         summarize(out, report, dry_run)?;
+    }
+    if let Some(tensors) = prepared.with_feedback {
+        writeln!(out, "Error feedback: {}", count(tensors, "tensor"))?;
     }
     if shards_kept > 0 {
         writeln!(out, "Kept {} that an earlier run had finished", count(shards_kept, "shard"))?;

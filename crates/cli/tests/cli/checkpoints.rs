@@ -34,7 +34,7 @@ pub fn holding(name: &str) -> Sandbox {
     sandbox
 }
 
-fn edit(sandbox: &Sandbox, file: &str, change: impl FnOnce(&mut Json)) {
+pub fn edit(sandbox: &Sandbox, file: &str, change: impl FnOnce(&mut Json)) {
     let mut json = serde_json::from_slice(&sandbox.read(file)).unwrap();
     change(&mut json);
     sandbox.write(file, json.to_string());

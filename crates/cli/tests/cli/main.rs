@@ -1,5 +1,6 @@
 //! The command as users run it, on small synthetic models.
 
+mod calibration;
 mod checkpoints;
 mod compare;
 mod dequantize;

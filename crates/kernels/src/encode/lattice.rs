@@ -24,7 +24,7 @@ impl Kernel for Points<'_, '_> {
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) -> Self::Output {
-        let Self { format, lattice, job: Job { source, search, importance, out } } = self;
+        let Self { format, lattice, job: Job { source, search, importance, out, .. } } = self;
         let (mut tile, mut searcher) = (Tile::<S, BLOCK, 1>::new(s), Searcher::new(s, lattice));
         for (index, blocks) in out.chunks_mut(S::LANES * format.block_bytes()).enumerate() {
             let (first, count) = (index * S::LANES * BLOCK, blocks.len() / format.block_bytes());

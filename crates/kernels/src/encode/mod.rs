@@ -1,5 +1,6 @@
 //! Floats to blocks.
 
+mod feedback;
 mod importance;
 mod lattice;
 mod pack;
@@ -9,6 +10,7 @@ mod tile;
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use crate::{Block, Error, Float, Format, Isa, Search};
+pub use feedback::Feedback;
 use importance::Importance;
 pub(crate) use lattice::points;
 pub(crate) use pack::{Packer, four_bytes};
@@ -47,6 +49,7 @@ pub(crate) struct Job<'a> {
     pub source: Source<'a>,
     pub search: Search,
     importance: Option<&'a Importance>,
+    feedback: Option<&'a Feedback>,
     pub out: &'a mut [u8],
 }
 
@@ -87,6 +90,16 @@ impl Encoder {
 
     /// [`Encoder::encode`] for values in a float format that are held as bytes, at any alignment.
     pub fn encode_bytes(&self, from: Format, values: &[u8], out: &mut [u8]) -> Result<(), Error> {
+        self.run(from, values, None, out)
+    }
+
+    fn run(
+        &self,
+        from: Format,
+        values: &[u8],
+        feedback: Option<&Feedback>,
+        out: &mut [u8],
+    ) -> Result<(), Error> {
         if !self.format.supports(self.search) {
             return Err(Error::NoSuchSearch { format: self.format, search: self.search });
         }
@@ -99,7 +112,7 @@ impl Encoder {
             return Err(Error::PartialRow { len, row_len });
         }
         let importance = self.importance.as_ref().filter(|importance| importance.matters());
-        let job = Job { source, search: self.search, importance, out };
+        let job = Job { source, search: self.search, importance, feedback, out };
         (self.format.codec().encode)(self.isa, job).inspect_err(|_| out.fill(0))
     }
 }

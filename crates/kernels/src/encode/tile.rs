@@ -5,6 +5,7 @@
 
 use std::marker::PhantomData;
 
+use super::feedback::Grid;
 use super::{Importance, Job, Packer, Source};
 use crate::layout::Layout;
 use crate::simd::{F32s, Kernel, MAX_LANES, Simd};
@@ -89,7 +90,7 @@ impl<B: Layout<N, G>, const N: usize, const G: usize> Kernel for Blocks<'_, B, N
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) -> Self::Output {
-        let Job { source, search, importance, out } = self.0;
+        let Job { source, search, importance, feedback, out } = self.0;
         let mut tile = Tile::new(s);
         let mut rows = RowMeanSquares { first_row: usize::MAX, values: [0.0; MAX_LANES] };
         let block_len = N * G;
@@ -105,6 +106,11 @@ impl<B: Layout<N, G>, const N: usize, const G: usize> Kernel for Blocks<'_, B, N
                     rows.of_blocks::<S, B, N, G>(s, source, importance.row_len, first, count)?;
             }
             B::search(&mut tile, search);
+            if const { B::TAKES_FEEDBACK }
+                && let Some(feedback) = feedback
+            {
+                feedback.settle(&mut tile, const { grid::<B, N, G>() });
+            }
 
             let mut packer = Packer::new(s, blocks);
             B::pack_codes(&tile, &mut packer);
@@ -116,6 +122,13 @@ impl<B: Layout<N, G>, const N: usize, const G: usize> Kernel for Blocks<'_, B, N
         }
         Ok(())
     }
+}
+
+const fn grid<B: Layout<N, G>, const N: usize, const G: usize>() -> Grid {
+    let zero = B::ZERO as f32;
+    let codes =
+        if B::BITS == 8 { (-127.0, 127.0, 0.0) } else { (-zero, ((1 << B::BITS) - 1) as f32 - zero, zero) };
+    Grid { codes, is_curved: B::VALUES.is_some(), is_affine: B::AFFINE, scale: B::SCALE_BOUND }
 }
 
 /// The mean squares of `LANES` rows, which are summed together: alone, a row's sum would be one long

@@ -94,6 +94,7 @@ pub(crate) const fn float_codec<T: Lanes>(_: PhantomData<T>) -> Codec {
         block_len: 1,
         group_len: 1,
         uses_importance: false,
+        takes_feedback: false,
         has_ggml_search: true,
         error_bound: T::ROUNDING,
         decode: crate::decode::floats::<T>,

@@ -21,6 +21,7 @@ const LEVELS: Levels = Levels { code: 0.0, scale: 32.0 };
 impl Layout<32, 8> for BlockIQ4_XS {
     const CODES: &[Plane] = &[Plane { offset: offset_of!(Self, qs), bits: 4, run: 16 }];
     const VALUES: Option<[i8; 16]> = Some(curve::VALUES);
+    const SCALE_BOUND: f32 = LEVELS.scale;
 
     #[inline(always)]
     fn unpack_scales<W: Word>(block: impl Fields<W>) -> Scales<W> {

@@ -22,6 +22,7 @@ const LEVELS: Levels = Levels { code: 3.0, scale: 15.0 };
 impl Layout<16, 16> for BlockQ2_K {
     const CODES: &[Plane] = &[Plane { offset: offset_of!(Self, qs), bits: 2, run: 32 }];
     const AFFINE: bool = true;
+    const SCALE_BOUND: f32 = LEVELS.scale;
 
     #[inline(always)]
     fn unpack_scales<W: Word>(block: impl Fields<W>) -> Scales<W> {

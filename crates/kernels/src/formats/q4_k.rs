@@ -23,6 +23,7 @@ const LEVELS: Levels = Levels { code: 15.0, scale: 63.0 };
 impl Layout<32, 8> for BlockQ4_K {
     const CODES: &[Plane] = &[Plane { offset: offset_of!(Self, qs), bits: 4, run: 32 }];
     const AFFINE: bool = true;
+    const SCALE_BOUND: f32 = LEVELS.scale;
 
     #[inline(always)]
     fn unpack_scales<W: Word>(block: impl Fields<W>) -> Scales<W> {

@@ -27,6 +27,7 @@ impl Layout<32, 8> for BlockQ5_K {
         Plane { offset: offset_of!(Self, qh), bits: 1, run: 32 },
     ];
     const AFFINE: bool = true;
+    const SCALE_BOUND: f32 = LEVELS.scale;
 
     #[inline(always)]
     fn unpack_scales<W: Word>(block: impl Fields<W>) -> Scales<W> {

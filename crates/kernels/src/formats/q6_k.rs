@@ -24,6 +24,7 @@ impl Layout<16, 16> for BlockQ6_K {
         Plane { offset: offset_of!(Self, qh), bits: 2, run: 32 },
     ];
     const ZERO: u32 = 32;
+    const SCALE_BOUND: f32 = LEVELS.scale;
 
     #[inline(always)]
     fn unpack_scales<W: Word>(block: impl Fields<W>) -> Scales<W> {

@@ -15,6 +15,7 @@ const _: () = assert!(size_of::<BlockQ8_0>() == 34);
 impl Layout<32, 1> for BlockQ8_0 {
     const CODES: &[Plane] = &[Plane { offset: offset_of!(Self, qs), bits: 8, run: 32 }];
     const USES_IMPORTANCE: bool = false;
+    const TAKES_FEEDBACK: bool = true;
 
     only_scale!(32);
 

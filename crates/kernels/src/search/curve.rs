@@ -26,14 +26,14 @@ fn locate<S: Simd>(x: F32s<S>) -> (U32s<S>, Mask<S>) {
 }
 
 #[inline(always)]
-pub(super) fn nearest_value<S: Simd>(x: F32s<S>) -> F32s<S> {
+pub(crate) fn nearest_value<S: Simd>(x: F32s<S>) -> F32s<S> {
     let (cell, is_nearest) = locate(x);
     is_nearest.select(cell.lookup(&BELOW), cell.lookup(&ABOVE_AND_BORDERS[0]))
 }
 
 /// Writes the nearest code to each value times `inverse`.
 #[inline(always)]
-pub(super) fn round_all<S: Simd>(x: &[F32s<S>], inverse: F32s<S>, codes: &mut [F32s<S>]) {
+pub(crate) fn round_all<S: Simd>(x: &[F32s<S>], inverse: F32s<S>, codes: &mut [F32s<S>]) {
     for (code, &x) in codes.iter_mut().zip(x) {
         let (cell, is_nearest) = locate(inverse * x);
         *code = cell.signed_to_float() + is_nearest.select(0.0, 1.0);

@@ -30,7 +30,8 @@ impl Progress {
         self.weights_done.fetch_add(weights, Relaxed);
     }
 
-    pub(super) fn check(&self) -> Result<(), Error> {
+    /// [`Error::Cancelled`], once that has been asked for.
+    pub fn check(&self) -> Result<(), Error> {
         if self.cancelled.load(Relaxed) { Err(Error::Cancelled) } else { Ok(()) }
     }
 }

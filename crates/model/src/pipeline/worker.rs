@@ -45,7 +45,11 @@ impl Worker {
             }
             let step = &delivery.target.steps[piece.index];
             let (start, len) = piece.bytes(delivery.target.tensor(step));
-            let bytes = if let Some((from, to)) = step.conversion {
+            let bytes = if let Some((file, index)) = plan.adopted(delivery.target.tensor(step)) {
+                let output = first(&mut self.output, len);
+                file.read_at(index, start, output)?;
+                output
+            } else if let Some((from, to)) = step.conversion {
                 let (encoder, output) =
                     (self.encoders.get(plan, step, piece, to)?, first(&mut self.output, len));
                 if from.is_quantized() {

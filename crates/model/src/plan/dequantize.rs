@@ -99,7 +99,8 @@ impl Plan {
         };
         let target =
             Target { preset: options.preset, outputs, steps, shard_prefix: None, resumes: false, notes };
-        Ok(Self { options, source, imatrix: None, targets: vec![target] })
+        let (input, output, source) = (input.into(), Some(output.into()), source.into());
+        Ok(Self { options, input, output, source, imatrix: None, targets: vec![target], encoded: None })
     }
 }
 

@@ -7,16 +7,19 @@ mod metadata;
 mod selection;
 mod target;
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use blockquant::Format;
-use blockquant_gguf::{Entry, Imatrix, Metadata, Tensor, file_size};
-use bstr::ByteSlice;
+use blockquant_gguf::{Entry, Imatrix, Metadata, Reader, Tensor, file_size};
+use bstr::{BString, ByteSlice};
 
 pub use dequantize::Dequantization;
 pub use importance::MAX_WEIGHTED_ROW;
 use selection::Selected;
-pub(crate) use target::{Output, Target, check_distinct, hidden};
+pub use target::check_distinct;
+pub(crate) use target::{Output, Target, hidden};
 
 use crate::recipe::names::Role;
 use crate::recipe::{Architecture, Choice, Chooser, idle_overrides};
@@ -26,10 +29,15 @@ use crate::{Error, Options, Preset, fingerprint};
 /// A quantization that is ready to [run](Plan::run) or to be [reported](Plan::report).
 pub struct Plan {
     pub(crate) options: Options,
-    pub(crate) source: Source,
+    /// As it was given to [`Plan::new`].
+    output: Option<PathBuf>,
+    input: PathBuf,
+    pub(crate) source: Arc<Source>,
     pub(crate) imatrix: Option<Imatrix>,
     /// One for each type, and at least one.
     pub(crate) targets: Vec<Target>,
+    /// A file of tensors that are encoded already, and the index there of each that is.
+    pub(crate) encoded: Option<(Reader, HashMap<BString, usize>)>,
 }
 
 /// A file's index, and a tensor's index in that file.
@@ -53,11 +61,34 @@ impl Plan {
     /// `{type}` in `output` stands for the name of the type. Without `output`, the result is
     /// `ggml-model-TYPE.gguf`, beside a file or within a folder.
     pub fn new(input: &Path, output: Option<&Path>, options: Options) -> Result<Self, Error> {
+        Self::of(input, output, options, None)
+    }
+
+    /// A plan for the same input and output, with other options.
+    pub fn again(&self, options: Options) -> Result<Self, Error> {
+        Self::of(&self.input, self.output.as_deref(), options, Some(self.source.clone()))
+    }
+
+    fn of(
+        input: &Path,
+        output: Option<&Path>,
+        options: Options,
+        opened: Option<Arc<Source>>,
+    ) -> Result<Self, Error> {
         let (named, imatrix) = (files::name(input, output, &options)?, importance::open(&options)?);
-        let source = Source::open(input, options.on_download.as_ref())?;
+        let source =
+            opened.map_or_else(|| Source::open(input, options.on_download.as_ref()).map(Arc::new), Ok)?;
         let imatrix = importance::fit(imatrix, &options, &source.tensors)?;
         let selected = selection::select(&source.tensors, &options)?;
-        let mut plan = Self { options, source, imatrix, targets: Vec::new() };
+        let mut plan = Self {
+            options,
+            input: input.into(),
+            output: output.map(Into::into),
+            source,
+            imatrix,
+            targets: Vec::new(),
+            encoded: None,
+        };
         plan.targets = named
             .into_iter()
             .map(|(preset, path)| plan.target(preset, path, &selected))
@@ -141,6 +172,11 @@ impl Plan {
     /// [`Plan::run`] starts with this.
     pub fn check_ready(&self) -> Result<(), Error> {
         self.targets.iter().try_for_each(|target| self.check_imatrix_coverage(target))?;
+        self.check_outputs()
+    }
+
+    /// The part of [`Plan::check_ready`] that is about the outputs.
+    pub fn check_outputs(&self) -> Result<(), Error> {
         target::check(
             &self.targets,
             self.source.files.iter().chain(&self.options.imatrix).map(PathBuf::as_path),
@@ -157,6 +193,30 @@ impl Plan {
         uncovered.map_or(Ok(()), |step| {
             Err(Error::NeedsImatrix { preset: preset.name(), tensor: self.source_of(step).name.clone() })
         })
+    }
+
+    /// What it was made with.
+    pub fn options(&self) -> &Options {
+        &self.options
+    }
+
+    /// The model that is read.
+    pub fn source(&self) -> &Source {
+        &self.source
+    }
+
+    /// Takes every tensor that this file has, with the planned name, shape and type, in place of encoding it.
+    pub fn adopt(&mut self, file: Reader) {
+        let indices = file.tensors().iter().map(|tensor| tensor.name.clone()).zip(0..).collect();
+        self.encoded = Some((file, indices));
+    }
+
+    pub(crate) fn adopted(&self, tensor: &Tensor) -> Option<(&Reader, usize)> {
+        let (file, indices) = self.encoded.as_ref()?;
+        indices
+            .get(&tensor.name)
+            .filter(|&&index| file.tensors()[index] == *tensor)
+            .map(|&index| (file, index))
     }
 
     /// The steps of the first target, which read the same tensors as those of any other.

@@ -115,7 +115,7 @@ pub(super) fn check<'a>(targets: &[Target], inputs: impl Iterator<Item = &'a Pat
 }
 
 /// Checks that no output is an input, under any name.
-pub(crate) fn check_distinct<'a>(
+pub fn check_distinct<'a>(
     outputs: impl Iterator<Item = PathBuf>,
     inputs: impl Iterator<Item = &'a Path>,
 ) -> Result<(), Error> {

@@ -9,13 +9,17 @@ use std::path::{Path, PathBuf};
 use blockquant_gguf::{Metadata, Reader, Tensor, shards};
 pub(crate) use checkpoint::Scratch;
 use checkpoint::Weights;
+pub use checkpoint::pre_tokenizer;
 use folder::Folder;
 pub use hub::DownloadWatcher;
 
 use crate::Error;
 
-pub(crate) struct Source {
+/// A model in any form, read as the GGUF file that it would be.
+pub struct Source {
+    /// Its keys.
     pub metadata: Metadata,
+    /// Its tensors, without their data.
     pub tensors: Vec<Tensor>,
     /// Every file that was opened.
     pub files: Vec<PathBuf>,
@@ -60,12 +64,12 @@ impl Source {
         })
     }
 
-    pub fn is_on_hub(input: &Path) -> bool {
+    pub(crate) fn is_on_hub(input: &Path) -> bool {
         hub::name(input).is_some()
     }
 
     /// The index of the GGUF shard that holds a tensor.
-    pub fn shard(&self, tensor: usize) -> usize {
+    pub(crate) fn shard(&self, tensor: usize) -> usize {
         match &self.data {
             Data::Gguf(_, places) => places[tensor].0,
             Data::Checkpoint(_) => 0,
@@ -73,12 +77,17 @@ impl Source {
     }
 
     /// Whether a tensor is stored by columns, so that short reads of it are slow.
-    pub fn is_transposed(&self, tensor: usize) -> bool {
+    pub(crate) fn is_transposed(&self, tensor: usize) -> bool {
         matches!(&self.data, Data::Checkpoint(weights) if weights.is_transposed(tensor))
     }
 
     /// Fills `out` with whole values or blocks, from byte `offset` of a tensor on.
-    pub fn read(
+    pub fn read_at(&self, tensor: usize, offset: u64, out: &mut [u8]) -> Result<(), Error> {
+        self.read(tensor, offset, out, &mut Scratch::default())
+    }
+
+    /// [`Source::read_at`], with working memory that is kept.
+    pub(crate) fn read(
         &self,
         tensor: usize,
         offset: u64,

@@ -12,6 +12,8 @@ mod tensors;
 mod vocabulary;
 mod weights;
 
+pub use vocabulary::pre_tokenizer::named as pre_tokenizer;
+
 use blockquant_gguf::{Array, Kind, Metadata, Value};
 use config::Config;
 pub(crate) use weights::Scratch;

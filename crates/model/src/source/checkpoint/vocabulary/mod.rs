@@ -1,7 +1,7 @@
 //! A checkpoint's tokenizer, as the keys that llama.cpp reads.
 
 mod definition;
-mod pre_tokenizer;
+pub(super) mod pre_tokenizer;
 mod sentencepiece;
 mod special;
 mod templates;

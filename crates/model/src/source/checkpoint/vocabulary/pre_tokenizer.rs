@@ -22,6 +22,21 @@ const KNOWN: &[(&str, &[&str], bool)] = &[
     ("tekken", &[TEKKEN], true),
 ];
 
+/// The patterns that split text under one of llama.cpp's names, and whether a word in the vocabulary skips the merges.
+pub fn named(name: &str) -> Result<(&'static [&'static str], bool), String> {
+    let usual = match name {
+        "llama3" | "llama-v3" => "llama-bpe",
+        "deepseek-r1-qwen" => "qwen2",
+        other => other,
+    };
+    let found = KNOWN.iter().find(|known| known.0 == usual).map(|known| (known.1, known.2));
+    found.ok_or_else(|| format!("the pre-tokenizer {name:?} is none of {}", names()))
+}
+
+fn names() -> String {
+    Vec::from_iter(KNOWN.iter().map(|known| known.0)).join(", ")
+}
+
 pub(super) fn recognise(definition: &Definition) -> Result<&'static str, String> {
     if let Some(step) = definition.normalizers().find(|step| step["type"] != "NFC") {
         return Err(format!("llama.cpp has no normalizer like {step} for byte-level BPE"));
@@ -31,7 +46,7 @@ pub(super) fn recognise(definition: &Definition) -> Result<&'static str, String>
     let ignore_merges = definition.model.ignore_merges;
     let found = KNOWN.iter().find(|known| known.1 == patterns && known.2 == ignore_merges);
     found.map(|known| known.0).ok_or_else(|| {
-        let names = Vec::from_iter(KNOWN.iter().map(|known| known.0)).join(", ");
+        let names = names();
         format!(
             "the pre-tokenizer is none of {names}: it is {}, with ignore_merges {ignore_merges}",
             definition.pre_tokenizer

@@ -1,0 +1,153 @@
+//! Choosing each tensor's format for the least damage within a size.
+
+use std::collections::HashMap;
+
+use blockquant::Format::{self, *};
+use blockquant::{Encoder, Feedback, Search};
+use blockquant_gguf::{Imatrix, Tensor};
+use blockquant_model::Source;
+
+use crate::{Error, Progress};
+
+/// How large the output may be.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Size {
+    /// All its files together.
+    Bytes(u64),
+    /// Those bytes, times 8, for each weight.
+    BitsPerWeight(f64),
+}
+
+const SCALAR: [Format; 12] = [Q2_K, Q3_K, IQ4_XS, Q4_K, IQ4_NL, Q4_0, Q4_1, Q5_K, Q5_0, Q5_1, Q6_K, Q8_0];
+/// Only for a tensor with importance.
+const LATTICES: [Format; 7] = [IQ1_S, IQ1_M, IQ2_XXS, IQ2_XS, IQ2_S, IQ3_XXS, IQ3_S];
+/// The share of a format's damage that is left with error feedback.
+const WITH_FEEDBACK: f64 = 0.5;
+
+/// An encoder for one matrix of a tensor, and the importance that it has, if any.
+pub(crate) fn encoder(
+    format: Format,
+    imatrix: Option<&Imatrix>,
+    tensor: &Tensor,
+    matrix: usize,
+) -> Result<(Encoder, Option<Vec<f32>>), Error> {
+    let entry = imatrix.and_then(|imatrix| Some((imatrix, imatrix.entries.get(&tensor.name)?)));
+    let Some((imatrix, entry)) =
+        entry.filter(|(_, entry)| entry.elements() == tensor.elements() / tensor.dim(1))
+    else {
+        return Ok((Encoder::new(format), None));
+    };
+    let mut columns = vec![0.0; tensor.dim(0) as usize];
+    imatrix.read(entry, matrix as u64 * tensor.dim(0), &mut columns)?;
+    Ok((Encoder::new(format).importance(&columns)?, Some(columns)))
+}
+
+pub(crate) fn round_trip(encoder: &Encoder, format: Format, values: &[f32]) -> Result<Vec<f32>, Error> {
+    let (mut bytes, mut rounded) = (vec![0; format.bytes_for(values.len())?], vec![0.0; values.len()]);
+    encoder.encode(values, &mut bytes).and_then(|()| format.decode(&bytes, &mut rounded))?;
+    Ok(rounded)
+}
+
+/// The formats that a tensor could have, and the relative squared error of each.
+pub(crate) struct Menu {
+    /// Its index in the source.
+    pub tensor: usize,
+    pub errors: Vec<(Format, f64)>,
+}
+
+impl Menu {
+    /// Tries rows from a few places in a tensor, whose rows divide by 32.
+    pub fn new(
+        source: &Source,
+        index: usize,
+        imatrix: Option<&Imatrix>,
+        search: Search,
+        progress: &Progress,
+    ) -> Result<Self, Error> {
+        const PLACES: u64 = 4;
+        let tensor = &source.tensors[index];
+        let (stored, columns) = (tensor.kind.format().expect("the plan converts it"), tensor.dim(0));
+        let has_importance = encoder(Q8_0, imatrix, tensor, 0)?.1.is_some();
+        let formats = SCALAR
+            .into_iter()
+            .chain(LATTICES.into_iter().filter(|format| has_importance && format.supports(search)));
+        let mut errors = Vec::from_iter(
+            formats
+                .filter(|format| columns.is_multiple_of(format.block_len() as u64))
+                .map(|format| (format, 0.0)),
+        );
+        let (rows, mut energy) = ((16_384 / columns).clamp(1, tensor.dim(1)), f64::MIN_POSITIVE);
+        let (mut values, row_bytes) =
+            (vec![0.0; (rows * columns) as usize], stored.bytes_for(columns as usize)?);
+        for place in 0..PLACES {
+            let (matrix, first) =
+                (place * tensor.dim(2) / PLACES, (2 * place + 1) * (tensor.dim(1) - rows) / (2 * PLACES));
+            let mut bytes = vec![0; rows as usize * row_bytes];
+            source.read_at(index, (matrix * tensor.dim(1) + first) * row_bytes as u64, &mut bytes)?;
+            stored.decode(&bytes, &mut values)?;
+            for (number, (format, error)) in errors.iter_mut().enumerate() {
+                let (encoder, importance) = encoder(*format, imatrix, tensor, matrix as usize)?;
+                let rounded = round_trip(&encoder.search(search), *format, &values)
+                    .map_err(|cause| Error::Unfit(format!("in tensor {}, {cause}", tensor.name)))?;
+                for ((&value, rounded), &weight) in
+                    values.iter().zip(rounded).zip(importance.as_deref().unwrap_or(&[1.0]).iter().cycle())
+                {
+                    *error += f64::from(weight) * f64::from(value - rounded).powi(2);
+                    energy += if number == 0 { f64::from(weight) * f64::from(value).powi(2) } else { 0.0 };
+                }
+            }
+        }
+        errors.iter_mut().for_each(|(_, error)| *error /= energy);
+        progress.advance(1).map(|()| Self { tensor: index, errors })
+    }
+}
+
+/// One format for one tensor.
+#[derive(Clone, Copy)]
+pub(crate) struct Offer {
+    pub format: Format,
+    pub bytes: u64,
+    damage: f64,
+}
+
+/// Each tensor's offers, from the smallest up, without those that cost more than another and are no better.
+pub(crate) fn offers(
+    source: &Source,
+    menus: &[Menu],
+    sensitivities: &HashMap<usize, f64>,
+    treats: impl Fn(usize) -> bool,
+) -> Vec<Vec<Offer>> {
+    let alignment = source.metadata.alignment().unwrap_or(32);
+    let of = |menu: &Menu| {
+        let mut offers = Vec::from_iter(menu.errors.iter().map(|&(format, error)| {
+            let blocks = source.tensors[menu.tensor].elements() / format.block_len() as u64;
+            let left = if treats(menu.tensor) && Feedback::group_len(format).is_some() {
+                WITH_FEEDBACK
+            } else {
+                1.0
+            };
+            let bytes = (blocks * format.block_bytes() as u64).next_multiple_of(alignment);
+            Offer { format, bytes, damage: sensitivities[&menu.tensor] * error * left }
+        }));
+        offers.sort_by(|a, b| a.bytes.cmp(&b.bytes).then(a.damage.total_cmp(&b.damage)));
+        offers.dedup_by(|larger, kept| larger.damage >= kept.damage);
+        offers
+    };
+    menus.iter().map(of).collect()
+}
+
+/// From the smallest offers on, takes the step that spares most damage for each byte, for as long as one fits.
+pub(crate) fn choose(offers: &[Vec<Offer>], mut spare: u64) -> Vec<Offer> {
+    let mut chosen = Vec::from_iter(offers.iter().map(|offers| offers[0]));
+    loop {
+        let steps = offers.iter().zip(&chosen).enumerate().flat_map(|(tensor, (offers, now))| {
+            let fitting =
+                offers.iter().filter(move |offer| (now.bytes + 1..=now.bytes + spare).contains(&offer.bytes));
+            fitting.map(move |&offer| {
+                ((now.damage - offer.damage) / (offer.bytes - now.bytes) as f64, tensor, offer)
+            })
+        });
+        let Some((_, tensor, offer)) = steps.max_by(|a, b| a.0.total_cmp(&b.0)) else { return chosen };
+        spare -= offer.bytes - std::mem::replace(&mut chosen[tensor], offer).bytes;
+    }
+}

@@ -1,0 +1,72 @@
+//! Text, cut into chunks of tokens as llama.cpp's tools cut it.
+
+use std::fs::File;
+use std::io::Read;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use blockquant_model::DownloadWatcher;
+
+use crate::Error;
+use crate::network::Network;
+use crate::tokenizer::Tokenizer;
+
+const MAX_BYTES: u64 = 256 << 20;
+
+/// Some text, and how a model is to be run on it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Text {
+    /// A UTF-8 file.
+    pub path: PathBuf,
+    /// The tokens in a chunk.
+    pub context: usize,
+    /// The most chunks to take.
+    pub chunks: Option<NonZeroUsize>,
+    /// How many threads work; by default, one for each processor.
+    pub threads: Option<NonZeroUsize>,
+    /// Leaves activations as they are. Otherwise they are rounded as llama.cpp rounds them, which is also faster.
+    pub exact: bool,
+    /// Is told how downloads go.
+    pub on_download: Option<DownloadWatcher>,
+}
+
+impl Text {
+    /// All of a file, in chunks of 512 tokens.
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        Self { path: path.into(), context: 512, chunks: None, threads: None, exact: false, on_download: None }
+    }
+
+    /// Whole chunks, each starting with the model's token for that if it has one.
+    pub(crate) fn tokens(&self, network: &Network) -> Result<Vec<u32>, Error> {
+        let (path, context) = (&self.path, self.context);
+        network.check_context(context)?;
+        let mut text = String::new();
+        File::open(path)
+            .and_then(|file| file.take(MAX_BYTES + 1).read_to_string(&mut text))
+            .map_err(Error::io(path))?;
+        if text.len() as u64 > MAX_BYTES {
+            return Err(Error::Usage(format!("{} is over the limit of {MAX_BYTES} bytes", path.display())));
+        }
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let tokenizer = Tokenizer::new(&network.source.metadata)?;
+        let mut tokens = Vec::from_iter(tokenizer.start);
+        tokens.extend(tokenizer.encode(text.strip_suffix('\n').unwrap_or(&text))?);
+        if tokens.len() < context {
+            return Err(Error::ShortText { path: path.clone(), tokens: tokens.len(), context });
+        }
+        tokens.truncate(context * (tokens.len() / context).min(self.chunks.map_or(usize::MAX, usize::from)));
+        tokens.chunks_mut(context).for_each(|chunk| chunk[0] = tokenizer.start.unwrap_or(chunk[0]));
+        Ok(tokens)
+    }
+
+    /// Runs some work with this many threads for what is not a product.
+    pub(crate) fn on_threads<T: Send>(
+        &self,
+        work: impl FnOnce() -> Result<T, Error> + Send,
+    ) -> Result<T, Error> {
+        let count = self.threads.map_or(0, usize::from).min(1024);
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(count).build();
+        pool.map_err(|cause| blockquant::Error::Threads { count, cause: cause.to_string() })?.install(work)
+    }
+}
