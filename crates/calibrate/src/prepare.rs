@@ -230,9 +230,12 @@ impl Job<'_> {
             .par_iter()
             .map(|tensor| Menu::new(source, indices[&tensor.name], imatrix, self.options.search, progress));
         let menus: Vec<_> = menus.collect::<Result<_, _>>()?;
+        let last_layer =
+            indices.keys().filter_map(|name| Some(sensitivity::place(name)?.0)).max().unwrap_or(0);
         let tied = !indices.contains_key("output.weight");
         let mut sensitivities = HashMap::from_iter(
-            free.iter().map(|tensor| (indices[&tensor.name], sensitivity::guess(&tensor.name, tied))),
+            free.iter()
+                .map(|tensor| (indices[&tensor.name], sensitivity::guess(&tensor.name, tied, last_layer))),
         );
         let treats = |tensor: usize| run.is_some() && can_treat(imatrix, &source.tensors[tensor]);
         let least = fixed

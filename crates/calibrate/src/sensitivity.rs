@@ -127,19 +127,17 @@ pub(crate) fn measure(
     Ok(found)
 }
 
-/// What stands in for [`measure`] without text: about what it finds for models of a few dozen layers.
-pub(crate) fn guess(name: &str, tied: bool) -> f64 {
-    const KINDS: [(&str, f64); 6] = [
-        ("attn_q.", 0.01),
-        ("attn_k.", 0.01),
-        ("attn_v.", 0.04),
-        ("attn_qkv.", 0.04),
-        ("attn_", 0.02),
-        ("ffn_down", 0.06),
-    ];
+/// What stands in for [`measure`] without text: about what it finds for SmolLM2.
+pub(crate) fn guess(name: &str, tied: bool, last_layer: usize) -> f64 {
     match place(name) {
-        Some((_, kind)) => KINDS.iter().find(|known| kind.starts_with(known.0)).map_or(0.04, |known| known.1),
-        None if name == EMBEDDING && !tied => 0.2,
-        None => 2.0,
+        Some((_, "attn_q.weight")) => 0.03,
+        Some((_, "attn_k.weight" | "attn_output.weight")) => 0.045,
+        Some((_, "attn_v.weight")) => 0.07,
+        Some((_, "attn_qkv.weight")) => 0.15,
+        Some((0, _)) => 0.2,
+        Some((layer, _)) if layer == last_layer => 0.5,
+        Some(_) => 0.085,
+        None if name == EMBEDDING && !tied => 2.0,
+        None => 15.0,
     }
 }

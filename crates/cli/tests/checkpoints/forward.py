@@ -24,6 +24,7 @@ BIN, BLOCKQUANT = map(Path, sys.argv[1:])
 HERE = Path(__file__).parent
 TEXT = "Größere  Blöcke 🦙 don't share 1234 scales,\n\tand the <b> weights <think> share a scale too. " * 4
 QUANTIZING_READS = (".in_sum2", ".counts")
+IMATRIX_FLAGS = "-c 32 -b 32 --chunks 3 --no-escape -ctk f32 -ctv f32 -fa off"
 GEMMA = {"query_pre_attn_scalar": 8}
 CASES = [
     ("llama3", {}),
@@ -49,8 +50,7 @@ def imatrix(folder):
     model, text, output = folder / "m.gguf", folder / "text", folder / "imatrix.gguf"
     text.write_text(TEXT)
     subprocess.run([BLOCKQUANT, "quantize", folder, model, "F32"], check=True, capture_output=True)
-    flags = ["-c", "32", "-b", "32", "--chunks", "3", "--no-escape", "-ctk", "f32", "-ctv", "f32", "-fa", "off"]
-    command = [BIN / "llama-imatrix", "-m", model, "-f", text, "-o", output, *flags]
+    command = [BIN / "llama-imatrix", "-m", model, "-f", text, "-o", output, *IMATRIX_FLAGS.split()]
     subprocess.run(command, check=True, capture_output=True)
     tensors = [tensor for tensor in gguf.GGUFReader(output).tensors if tensor.name.endswith(QUANTIZING_READS)]
     return {tensor.name: [float(f"{value:.5g}") for value in tensor.data.flat[::13]] for tensor in tensors}
