@@ -14,7 +14,7 @@ use crate::{Error, Progress};
 pub enum Size {
     /// All its files together.
     Bytes(u64),
-    /// Those bytes, times 8, for each weight.
+    /// Of its tensors, without the headers.
     BitsPerWeight(f64),
 }
 

@@ -211,9 +211,14 @@ impl Job<'_> {
         run: Option<&Run>,
     ) -> Result<(), Error> {
         let (report, indices, progress) = (self.plan()?.report(), indices(source), self.progress);
+        let alignment = source.metadata.alignment().unwrap_or(32);
+        let padded = |tensor: &TensorReport| tensor.bytes.next_multiple_of(alignment);
+        let headers = report.output_bytes.saturating_sub(report.tensors.iter().map(padded).sum());
         let wanted = match size {
             Size::Bytes(bytes) => bytes,
-            Size::BitsPerWeight(bits) => (bits * report.totals.weights as f64 / 8.0) as u64,
+            Size::BitsPerWeight(bits) => {
+                headers.saturating_add((bits * report.totals.weights as f64 / 8.0) as u64)
+            }
         };
         let is_free = |tensor: &&TensorReport| {
             let is_chosen = tensor.rule == "--pure"
@@ -221,9 +226,7 @@ impl Job<'_> {
             is_chosen && tensor.bytes > 0 && tensor.shape[0].is_multiple_of(PROBE.block_len() as u64)
         };
         let free = Vec::from_iter(report.tensors.iter().filter(is_free));
-        let alignment = source.metadata.alignment().unwrap_or(32);
-        let fixed = report.output_bytes
-            - free.iter().map(|tensor| tensor.bytes.next_multiple_of(alignment)).sum::<u64>();
+        let fixed = report.output_bytes - free.iter().copied().map(padded).sum::<u64>();
 
         progress.start("Trying formats", free.len());
         let menus = free

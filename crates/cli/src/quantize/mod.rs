@@ -1,6 +1,7 @@
 mod arguments;
 
 use std::io::{self, Write};
+use std::path::{Path, absolute};
 use std::time::Instant;
 
 use anyhow::ensure;
@@ -25,17 +26,24 @@ struct Outcome<'a> {
     report: &'a Report,
 }
 
+fn check_types_file(path: &Path, reports: &[Report]) -> anyhow::Result<()> {
+    Destination::new(path)?;
+    ensure!(reports.len() == 1, "--save-tensor-types does not work with several types");
+    let is_output = reports[0].outputs.iter().any(|output| absolute(output).ok() == absolute(path).ok());
+    ensure!(!is_output, "--save-tensor-types names the output, {}", path.display());
+    Ok(())
+}
+
 pub fn run(arguments: Arguments, matches: &clap::ArgMatches, out: &mut impl Write) -> anyhow::Result<()> {
     let (start, dry_run) = (Instant::now(), arguments.dry_run);
     let (output, options) = arguments.resolve(matches)?;
     let (refinements, types_file) = (arguments.refinements(), &arguments.save_tensor_types);
-    types_file.iter().try_for_each(|path| Destination::new(path).map(drop))?;
     let plan = Plan::new(&arguments.input, output.as_deref(), options)?;
+    types_file.iter().try_for_each(|path| check_types_file(path, &plan.reports()))?;
     let prepared = progress::staged(|progress| prepare(plan, &refinements, progress))?;
     let (plan, mut shards_kept) = (&prepared.plan, 0);
     let mut reports = plan.reports();
     if let Some(path) = types_file {
-        ensure!(reports.len() == 1, "--save-tensor-types does not work with several types");
         page::publish(path, prepared.tensor_types(), &prepared.inputs)?;
     }
     if let [first, ..] = &prepared.without_feedback[..] {

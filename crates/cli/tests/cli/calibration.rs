@@ -124,6 +124,7 @@ fn what_cannot_be_run_is_refused() {
     sandbox.refuses("eval m gpt2.gguf --text words --ctx 16", &["gpt2.gguf", "another vocabulary"]);
     sandbox.refuses("eval gpt2.gguf --text words", &["4 to 16 tokens"]);
     sandbox.refuses("quantize m o.gguf Q4_0 --calibrate text", &["one chunk needs 512"]);
+    sandbox.refuses("quantize m o.gguf Q4_0 --save-tensor-types ./o.gguf", &["names the output"]);
     sandbox.refuses("quantize m o.gguf F16 --calibrate words", &["not quantized"]);
     sandbox.refuses("quantize m o.gguf Q4_0 --target-size 1000", &["1000 bytes", "the smallest has"]);
 }
@@ -135,7 +136,7 @@ fn error_feedback_lowers_the_divergence_and_is_repeatable() {
         sandbox.run("calibrate m --text words -o i.gguf --ctx 64 --process-output");
         let plain = sandbox.json("quantize m plain.gguf Q4_0 --pure --imatrix i.gguf");
         let report = sandbox.json("quantize m fed.gguf Q4_0 1 --pure --calibrate words --ctx 64");
-        assert_eq!(report["totals"], plain["totals"]);
+        assert_eq!(report["types"].as_array().unwrap(), plain["types"].as_array().unwrap());
         assert!(report["with_feedback"].as_u64().unwrap() >= 7);
         sandbox.run("quantize m again.gguf Q4_0 3 --pure --calibrate words --ctx 64");
         assert!(sandbox.read("fed.gguf") == sandbox.read("again.gguf"));
@@ -155,6 +156,9 @@ fn a_target_size_is_nearly_filled_and_its_choice_can_be_repeated() {
     let [low, high] = ["Q4_0", "Q8_0"].map(|kind| {
         sandbox.json(&format!("quantize m o.gguf {kind} --pure --dry-run"))["output_bytes"].as_u64().unwrap()
     });
+    let bits =
+        sandbox.json("quantize m o.gguf Q4_0 --target-size 6.5bpw")["bits_per_weight"].as_f64().unwrap();
+    assert!((6.44..=6.5).contains(&bits), "{bits}");
     let wanted = (low + high) / 2;
     for flags in ["", "--calibrate words --ctx 64"] {
         let rules = "--tensor-type blk.1.attn_v=q4_1 --save-tensor-types types";
