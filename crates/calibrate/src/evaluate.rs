@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use crate::math::{divergence, exp, highest, log_softmax};
 use crate::network::{Multiplier, Network, Pass, Weights, batches};
+use crate::text::on_threads;
 use crate::{Error, Progress, Text};
 
 /// How many tokens' logits are held at a time.
@@ -98,7 +99,7 @@ pub fn logits(model: &Path, text: &Text) -> Result<(Vec<u32>, Vec<f32>), Error> 
     let (source, progress) = (Source::open(model, text.on_download.as_ref())?, Progress::default());
     let network = Network::new(&source)?;
     let (tokens, mut out) = (text.tokens(&network)?[..text.context].to_vec(), Vec::new());
-    text.on_threads(|| {
+    on_threads(text.threads, || {
         let hidden = Pass::new(&network, text, &progress)?.run(&tokens, &mut ())?;
         Head::new(&network)?.predict(&mut Multiplier::new(text.exact)?, &hidden, &mut out)
     })?;
@@ -138,7 +139,7 @@ pub fn evaluate(models: &[PathBuf], text: &Text, progress: &Progress) -> Result<
         }
     }
     let tokens = text.tokens(base)?;
-    let outcomes = text.on_threads(|| run(&networks, &tokens, text, progress))?;
+    let outcomes = on_threads(text.threads, || run(&networks, &tokens, text, progress))?;
 
     let score = |(index, outcomes): (usize, &Vec<Outcome>)| {
         let path = models[index].display().to_string();

@@ -10,6 +10,7 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 use crate::network::{Network, Observer, Pass, Weights, batches};
+use crate::text::on_threads;
 use crate::{Error, Progress, Text};
 
 /// What went into an importance matrix.
@@ -79,7 +80,7 @@ pub fn calibrate(
     let network = Network::new(&source)?;
     let tokens = text.tokens(&network)?;
     check_distinct([output.into()].into_iter(), source.files.iter().chain([&text.path]).map(AsRef::as_ref))?;
-    text.on_threads(|| write(&network, &tokens, text, output, with_head, progress))
+    on_threads(text.threads, || write(&network, &tokens, text, output, with_head, progress))
 }
 
 pub(crate) fn write(

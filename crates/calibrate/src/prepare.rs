@@ -15,6 +15,7 @@ use crate::evaluate::Head;
 use crate::feedback::{MAX_COLUMNS, Quantizer};
 use crate::network::{Network, Observer, Pass};
 use crate::sensitivity::{self, PROBE};
+use crate::text::on_threads;
 use crate::{Error, Progress, Text, imatrix};
 
 /// Every token's activations are in memory at once, so more than this many are taken only on request.
@@ -93,8 +94,7 @@ pub fn prepare(plan: Plan, refinements: &Refinements, progress: &Progress) -> Re
         check_distinct(report.outputs.iter().map(PathBuf::from), prepared.inputs.iter().map(AsRef::as_ref))?;
         prepared.plan.check_outputs()?;
     }
-    let threads = Text { threads: options.threads, ..Text::new("") };
-    threads.on_threads(|| {
+    on_threads(options.threads, || {
         Job { first: &prepared.plan, options, refinements, progress }.run(&report, prepared.inputs.clone())
     })
 }

@@ -59,14 +59,14 @@ impl Text {
         tokens.chunks_mut(context).for_each(|chunk| chunk[0] = tokenizer.start.unwrap_or(chunk[0]));
         Ok(tokens)
     }
+}
 
-    /// Runs some work with this many threads for what is not a product.
-    pub(crate) fn on_threads<T: Send>(
-        &self,
-        work: impl FnOnce() -> Result<T, Error> + Send,
-    ) -> Result<T, Error> {
-        let count = self.threads.map_or(0, usize::from).min(1024);
-        let pool = rayon::ThreadPoolBuilder::new().num_threads(count).build();
-        pool.map_err(|cause| blockquant::Error::Threads { count, cause: cause.to_string() })?.install(work)
-    }
+/// Runs some work on this many threads, or on one for each processor.
+pub(crate) fn on_threads<T: Send>(
+    threads: Option<NonZeroUsize>,
+    work: impl FnOnce() -> Result<T, Error> + Send,
+) -> Result<T, Error> {
+    let count = threads.map_or(0, usize::from).min(1024);
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(count).build();
+    pool.map_err(|cause| blockquant::Error::Threads { count, cause: cause.to_string() })?.install(work)
 }
