@@ -7,6 +7,7 @@ use blockquant::{Encoder, Feedback, Search};
 use blockquant_gguf::{Imatrix, Tensor};
 use blockquant_model::Source;
 
+use crate::sensitivity::Sensitivity;
 use crate::{Error, Progress};
 
 /// How large the output may be.
@@ -53,6 +54,8 @@ pub(crate) struct Menu {
     /// Its index in the source.
     pub tensor: usize,
     pub errors: Vec<(Format, f64)>,
+    /// The relative squared error that a unit of squared error in every input amounts to.
+    per_input_error: f64,
 }
 
 impl Menu {
@@ -77,6 +80,7 @@ impl Menu {
                 .map(|format| (format, 0.0)),
         );
         let (rows, mut energy) = ((16_384 / columns).clamp(1, tensor.dim(1)), f64::MIN_POSITIVE);
+        let mut squares = 0.0;
         let (mut values, row_bytes) =
             (vec![0.0; (rows * columns) as usize], stored.bytes_for(columns as usize)?);
         for place in 0..PLACES {
@@ -85,6 +89,7 @@ impl Menu {
             let mut bytes = vec![0; rows as usize * row_bytes];
             source.read_at(index, (matrix * tensor.dim(1) + first) * row_bytes as u64, &mut bytes)?;
             stored.decode(&bytes, &mut values)?;
+            squares += values.iter().map(|&value| f64::from(value).powi(2)).sum::<f64>();
             for (number, (format, error)) in errors.iter_mut().enumerate() {
                 let (encoder, importance) = encoder(*format, imatrix, tensor, matrix as usize)?;
                 let rounded = round_trip(&encoder.search(search), *format, &values)
@@ -98,7 +103,7 @@ impl Menu {
             }
         }
         errors.iter_mut().for_each(|(_, error)| *error /= energy);
-        progress.advance(1).map(|()| Self { tensor: index, errors })
+        progress.advance(1).map(|()| Self { tensor: index, errors, per_input_error: squares / energy })
     }
 }
 
@@ -114,7 +119,7 @@ pub(crate) struct Offer {
 pub(crate) fn offers(
     source: &Source,
     menus: &[Menu],
-    sensitivities: &HashMap<usize, f64>,
+    sensitivities: &HashMap<usize, Sensitivity>,
     treats: impl Fn(usize) -> bool,
 ) -> Vec<Vec<Offer>> {
     let alignment = source.metadata.alignment().unwrap_or(32);
@@ -127,7 +132,13 @@ pub(crate) fn offers(
                 1.0
             };
             let bytes = (blocks * format.block_bytes() as u64).next_multiple_of(alignment);
-            Offer { format, bytes, damage: sensitivities[&menu.tensor] * error * left }
+            let Sensitivity { per_error, coarse_rounding } = sensitivities[&menu.tensor];
+            let of_inputs = if format.block_len() == Q8_K.block_len() {
+                coarse_rounding * menu.per_input_error
+            } else {
+                0.0
+            };
+            Offer { format, bytes, damage: per_error * (error * left + of_inputs) }
         }));
         offers.sort_by(|a, b| a.bytes.cmp(&b.bytes).then(a.damage.total_cmp(&b.damage)));
         offers.dedup_by(|larger, kept| larger.damage >= kept.damage);

@@ -6,14 +6,13 @@ use std::path::{Path, PathBuf};
 
 use blockquant::{Feedback, Format};
 use blockquant_gguf::{Imatrix, Metadata, Reader, Tensor, Writer};
-use blockquant_model::{Options, Plan, Report, Source, TensorReport, check_distinct};
+use blockquant_model::{Decider, Options, Plan, Report, Source, TensorReport, check_distinct};
 use rayon::prelude::*;
 use tempfile::TempDir;
 
 use crate::budget::{self, Menu, Size};
-use crate::evaluate::Head;
-use crate::feedback::{MAX_COLUMNS, Quantizer};
-use crate::network::{Network, Observer, Pass};
+use crate::feedback::{self, MAX_COLUMNS};
+use crate::network::Network;
 use crate::sensitivity::{self, PROBE};
 use crate::text::on_threads;
 use crate::{Error, Progress, Text, imatrix};
@@ -51,7 +50,7 @@ impl Prepared {
     /// The type of each tensor that is not just copied, as lines for `--tensor-type-file` here and in llama-quantize.
     pub fn tensor_types(&self) -> String {
         let tensors =
-            self.plan.report().tensors.into_iter().filter(|tensor| !tensor.rule.starts_with("copied"));
+            self.plan.report().tensors.into_iter().filter(|tensor| tensor.decided_by != Decider::Exclusion);
         tensors.map(|tensor| override_for(&tensor.name, &tensor.kind) + "\n").collect()
     }
 }
@@ -79,6 +78,7 @@ pub fn prepare(plan: Plan, refinements: &Refinements, progress: &Progress) -> Re
     let report = prepared.plan.report();
     let conflict = [
         (!options.more_presets.is_empty(), "several types"),
+        (options.shard.is_some(), "--shard, as they need the whole model"),
         (!options.prune_layers.is_empty(), "--prune-layers"),
         (["COPY", "F32", "F16", "BF16"].contains(&report.preset), "a type that is not quantized"),
     ];
@@ -188,18 +188,12 @@ impl Job<'_> {
                 plan.check_ready()?;
                 let path = folder.path().join("encoded.gguf");
                 let file = Writer::create(&path, &Metadata::default(), &tensors)?;
-                self.feed_back(run, Quantizer { network: &run.network, treated, file: &file })?;
+                feedback::quantize(&run.network, (&run.tokens, run.text), &treated, &file, self.progress)?;
                 file.finish()?.publish()?;
                 plan.adopt(Reader::open(&path)?);
             }
         }
         Ok(Prepared { plan, with_feedback, without_feedback, inputs, _folder: kept })
-    }
-
-    fn feed_back(&self, Run { network, tokens, text }: &Run, mut quantizer: Quantizer) -> Result<(), Error> {
-        self.progress.start("Quantizing", tokens.len() * network.shape.layers);
-        let hidden = Pass::new(network, text, self.progress)?.run(tokens, &mut quantizer)?;
-        quantizer.see(&hidden, &mut [Head::new(network)?.weights])
     }
 
     /// Adds an override for each tensor whose type is free.
@@ -221,9 +215,9 @@ impl Job<'_> {
             }
         };
         let is_free = |tensor: &&TensorReport| {
-            let is_chosen = tensor.rule == "--pure"
-                || !(tensor.rule.starts_with("--") || tensor.rule.starts_with("copied"));
-            is_chosen && tensor.bytes > 0 && tensor.shape[0].is_multiple_of(PROBE.block_len() as u64)
+            tensor.decided_by == Decider::Preset
+                && tensor.bytes > 0
+                && tensor.shape[0].is_multiple_of(PROBE.block_len() as u64)
         };
         let free = Vec::from_iter(report.tensors.iter().filter(is_free));
         let fixed = report.output_bytes - free.iter().copied().map(padded).sum::<u64>();

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use blockquant_calibrate::Text;
 
+use crate::Job;
 use crate::output::{self, count, printable, table};
-use crate::progress;
 
 /// Run a model on text, and write an importance matrix as llama-imatrix does
 #[derive(clap::Args)]
@@ -45,21 +45,18 @@ pub struct TextArguments {
 }
 
 impl TextArguments {
-    pub fn resolve(self) -> anyhow::Result<Text> {
+    pub fn resolve(self, job: &Job) -> Text {
         let mut text = Text::new(self.text);
         (text.chunks, text.context, text.threads) = (self.chunks, self.ctx, self.threads);
-        (text.exact, text.on_download) =
-            (self.activations == blockquant::Route::F32, Some(progress::downloads()?));
-        Ok(text)
+        (text.exact, text.on_download) = (self.activations == blockquant::Route::F32, job.downloads());
+        text
     }
 }
 
-pub fn run(arguments: Arguments, out: &mut impl Write) -> anyhow::Result<()> {
+pub fn run(arguments: Arguments, job: &Job, out: &mut impl Write) -> anyhow::Result<()> {
     let Arguments { model, text, output, process_output, json } = arguments;
-    let text = text.resolve()?;
-    let found = progress::staged(|progress| {
-        blockquant_calibrate::calibrate(&model, &text, &output, process_output, progress)
-    })?;
+    let found =
+        blockquant_calibrate::calibrate(&model, &text.resolve(job), &output, process_output, job.start()?)?;
     if json {
         return Ok(output::json(out, &found)?);
     }

@@ -3,8 +3,8 @@ use std::path::PathBuf;
 
 use blockquant_model::{CompareOptions, Distance, TensorDistance};
 
+use crate::Job;
 use crate::output::{self, table};
-use crate::progress;
 
 /// Show how far each tensor of one model is from that of another, worst first
 #[derive(clap::Args)]
@@ -24,11 +24,12 @@ pub struct Arguments {
     json: bool,
 }
 
-pub fn run(arguments: Arguments, out: &mut impl Write) -> anyhow::Result<()> {
+pub fn run(arguments: Arguments, job: &Job, out: &mut impl Write) -> anyhow::Result<()> {
     let mut options = CompareOptions::default();
-    (options.imatrix, options.on_download) = (arguments.imatrix, Some(progress::downloads()?));
+    (options.imatrix, options.on_download) = (arguments.imatrix, job.downloads());
     let found = blockquant_model::compare(&arguments.base, &arguments.other, &options)?;
     if let Some(path) = &arguments.html {
+        job.start()?;
         found.write_html(path)?;
     }
     if arguments.json {

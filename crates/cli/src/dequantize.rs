@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use blockquant::Format;
 use blockquant_model::{Dequantization, Plan};
 
-use crate::{output, progress};
+use crate::{Job, output};
 
 /// Write a model's tensors as floats, with GGUF's names and row order
 #[derive(clap::Args)]
@@ -24,13 +24,13 @@ pub struct Arguments {
     json: bool,
 }
 
-pub fn run(arguments: Arguments, out: &mut impl Write) -> anyhow::Result<()> {
+pub fn run(arguments: Arguments, job: &Job, out: &mut impl Write) -> anyhow::Result<()> {
     let mut wanted = Dequantization::default();
     (wanted.format, wanted.tensors, wanted.on_download) =
-        (arguments.format, arguments.tensor, Some(progress::downloads()?));
+        (arguments.format, arguments.tensor, job.downloads());
     let plan = Plan::dequantize(&arguments.input, &arguments.output, &wanted)?;
     let report = plan.report();
-    progress::run(&plan, report.totals.weights)?;
+    job.write(&plan, report.totals.weights)?;
     if arguments.json {
         return Ok(output::json(out, &report)?);
     }

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use blockquant_calibrate::{Divergence, Evaluation, Score};
 use blockquant_model::page::{self, escape};
 
+use crate::Job;
 use crate::calibrate::TextArguments;
 use crate::output::{self, count, size, table};
-use crate::progress;
 
 /// Measure the perplexity of models on a text, and their KL divergence from the first
 #[derive(clap::Args)]
@@ -40,11 +40,10 @@ fn row(score: &Score) -> [String; 7] {
     ]
 }
 
-pub fn run(arguments: Arguments, out: &mut impl Write) -> anyhow::Result<()> {
-    let text = arguments.text.resolve()?;
+pub fn run(arguments: Arguments, job: &Job, out: &mut impl Write) -> anyhow::Result<()> {
+    let text = arguments.text.resolve(job);
     arguments.html.iter().try_for_each(|path| blockquant_gguf::Destination::new(path).map(drop))?;
-    let found =
-        progress::staged(|progress| blockquant_calibrate::evaluate(&arguments.models, &text, progress))?;
+    let found = blockquant_calibrate::evaluate(&arguments.models, &text, job.start()?)?;
     let scope = format!("{} of {} were scored", count(found.tokens, "token"), count(found.chunks, "chunk"));
     if let Some(path) = &arguments.html {
         let body = format!(

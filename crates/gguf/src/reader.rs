@@ -71,6 +71,11 @@ impl Reader {
         })
     }
 
+    /// The open file, for mapping it.
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
     pub(crate) fn into_file(self) -> File {
         self.file
     }

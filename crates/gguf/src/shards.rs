@@ -46,6 +46,12 @@ pub fn open(path: impl AsRef<Path>) -> Result<Vec<Reader>, Error> {
     Ok(shards)
 }
 
+/// As [`open`], but that a later shard stands for itself.
+pub fn open_any(path: impl AsRef<Path>) -> Result<Vec<Reader>, Error> {
+    let reader = Reader::open(&path)?;
+    if matches!(position(reader.metadata()), (0, 2..)) { open(path) } else { Ok(vec![reader]) }
+}
+
 /// A file's index among its model's shards, from 0, and their number.
 pub fn position(metadata: &Metadata) -> (u64, u64) {
     let get = |key| metadata.get(key).and_then(Value::as_count).unwrap_or(0);

@@ -21,6 +21,12 @@ impl TensorType {
         Format::from_code(self.0)
     }
 
+    /// The type with this name, in any letter case.
+    pub fn named(name: &str) -> Result<Self, blockquant::Error> {
+        let plain = WITHOUT_KERNELS.iter().find(|row| row.1.eq_ignore_ascii_case(name));
+        plain.map_or_else(|| name.parse::<Format>().map(Self::from), |row| Ok(Self(row.0)))
+    }
+
     /// How many values and how many bytes a block has, if the type is known.
     pub fn block(self) -> Option<(u64, u64)> {
         self.describe().map(|(_, len, bytes)| (len, bytes))

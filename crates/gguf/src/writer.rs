@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use tempfile::{NamedTempFile, TempPath};
+use twox_hash::XxHash3_64;
 
 use crate::error::within;
 use crate::header::{Layout, locate};
@@ -54,11 +55,28 @@ impl Destination {
         self.path.parent().unwrap_or(&self.path)
     }
 
+    /// Removes what killed writers have left for this path. Any that still works on it then fails.
+    pub fn remove_unfinished(&self) {
+        let (prefix, entries) = (self.temporary_prefix(), self.folder().read_dir().into_iter().flatten());
+        for entry in
+            entries.flatten().filter(|entry| entry.file_name().to_string_lossy().starts_with(&prefix))
+        {
+            // One that stays only takes room.
+            _ = fs::remove_file(entry.path());
+        }
+    }
+
+    /// The name itself may leave no room for more characters.
+    fn temporary_prefix(&self) -> String {
+        let name = self.path.file_name().unwrap_or_default().as_encoded_bytes();
+        format!(".blockquant-{:016x}-", XxHash3_64::oneshot(name))
+    }
+
     /// A hidden file beside the destination, with the permissions that a plain write would leave.
     fn create_temporary(&self) -> io::Result<NamedTempFile> {
         let create = |path: &Path| File::options().write(true).create_new(true).open(path);
         let file = tempfile::Builder::new()
-            .prefix(".blockquant-")
+            .prefix(&self.temporary_prefix())
             .suffix(".partial")
             .make_in(self.folder(), create)?;
         if let Some(old) = &self.old {

@@ -123,6 +123,9 @@ pub enum Error {
         /// Why not.
         cause: String,
     },
+    /// The function given to [`Context::interrupted_by`](crate::Context::interrupted_by) has stopped the call.
+    #[error("interrupted")]
+    Interrupted,
     /// A name does not stand for any format, search, route or instruction set.
     #[error("unknown {kind} {name:?}; the choices are {choices}")]
     UnknownName {

@@ -19,7 +19,7 @@
 //! ```
 //!
 //! [`Encoder`] adds importance. Encoding and decoding run on the calling thread, and give the same bits on
-//! every CPU. A [`Context`] holds the threads and working memory for products: start at
+//! every CPU. A [`Context`] holds threads for those, and working memory for products: start at
 //! [`Context::matmul`]. Outputs belong to the caller, and the instruction set is chosen at run time ([`Isa`]).
 
 #[cfg(target_endian = "big")]

@@ -49,6 +49,12 @@ pub enum Error {
     OutputIsInput { output: PathBuf, input: PathBuf },
     #[error("another run is writing the shards of {}", .0.display())]
     Busy(PathBuf),
+    #[error(
+        "{} has another fingerprint: it is from other options, weights or another version; remove the older \
+         shards, or choose another output",
+        .0.display()
+    )]
+    ForeignShard(PathBuf),
 
     #[error("unknown architecture {0:?}; with --pure, which needs no knowledge of it, it can be quantized")]
     UnknownArchitecture(BString),

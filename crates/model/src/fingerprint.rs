@@ -1,6 +1,6 @@
 //! What a shard records about how it was made, so that a later run can tell whether to keep it.
 //!
-//! Neither record depends on the machine, on a path, or on a file's time.
+//! No record depends on the machine, on a path, or on a file's time.
 
 use std::hash::Hasher;
 
@@ -9,12 +9,14 @@ use twox_hash::XxHash3_64;
 
 use crate::pieces::{BLOCK, Piece};
 use crate::plan::Target;
-use crate::{Error, Plan};
+use crate::{Error, Plan, Source};
 
 /// The same in all shards of a set: a hash of the version, the revision, the plan and the importance.
 pub(crate) const FINGERPRINT: &str = "quantize.fingerprint";
 /// A hash of the weights that went into this shard.
 const DIGEST: &str = "quantize.source_digest";
+/// A hash of the start of each of its tensors, which the job for another shard can check without reading them.
+const SAMPLE: &str = "quantize.source_sample";
 
 fn hex(number: u64) -> Value {
     format!("{number:016x}").as_str().into()
@@ -29,6 +31,28 @@ pub(crate) fn mark(metadata: &mut Metadata, fingerprint: u64) {
 pub(crate) fn unmark(metadata: &mut Metadata) {
     metadata.remove(FINGERPRINT);
     metadata.remove(DIGEST);
+    metadata.remove(SAMPLE);
+}
+
+/// Tells apart models that share their header, as the fine-tunings of one model do.
+pub(crate) fn sample(source: &Source, tensors: impl Iterator<Item = usize>) -> Result<u64, Error> {
+    let mut hasher = XxHash3_64::new();
+    for index in tensors {
+        let tensor = &source.tensors[index];
+        let start = Piece { index, values: 0..tensor.elements().min(BLOCK) };
+        let mut bytes = vec![0; start.bytes(tensor).1 as usize];
+        source.read_at(index, 0, &mut bytes)?;
+        hasher.write(&bytes);
+    }
+    Ok(hasher.finish())
+}
+
+pub(crate) fn add_sample(metadata: &mut Metadata, sample: u64) {
+    metadata.set(SAMPLE, hex(sample));
+}
+
+pub(crate) fn records(found: &Metadata, fingerprint: u64, sample: u64) -> bool {
+    found.get(FINGERPRINT) == Some(&hex(fingerprint)) && found.get(SAMPLE) == Some(&hex(sample))
 }
 
 pub(crate) fn with_digest(metadata: &Metadata, digest: u64) -> Metadata {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use blockquant_gguf::{Metadata, Reader, Value, shards};
+use blockquant_gguf::{Metadata, Value, shards};
 use serde::{Serialize, Serializer};
 
 use crate::{Error, Totals};
@@ -54,11 +54,7 @@ pub struct TensorSummary {
 /// Describes a file without reading its tensors. A first shard stands for its whole model, and a later
 /// one for itself.
 pub fn inspect(path: &Path) -> Result<Inspection, Error> {
-    let reader = Reader::open(path)?;
-    let readers = match shards::position(reader.metadata()) {
-        (0, 2..) => shards::open(path)?,
-        _ => vec![reader],
-    };
+    let readers = shards::open_any(path)?;
     let placed = || {
         let files = readers.iter().enumerate();
         files.flat_map(|(file, reader)| {

@@ -46,6 +46,8 @@ pub struct Options {
     pub keep_split: bool,
     /// Writes shards of at most this many bytes, and keeps those that an earlier run finished.
     pub split_max_size: Option<u64>,
+    /// Writes only one shard of a set, whose others may be made elsewhere at the same time.
+    pub shard: Option<Shard>,
     /// Lowers the bytes of tensor data in memory, which are about a megabyte for each thread.
     pub max_buffer_size: Option<u64>,
     /// How many threads encode; by default, one for each processor.
@@ -74,9 +76,35 @@ impl Options {
             override_kv: Vec::new(),
             keep_split: false,
             split_max_size: None,
+            shard: None,
             max_buffer_size: None,
             threads: None,
             on_download: None,
+        }
+    }
+
+    /// Whether shards record how they were made, and so can be kept by another run.
+    pub(crate) fn resumes(&self) -> bool {
+        self.split_max_size.is_some() || self.shard.is_some()
+    }
+}
+
+/// `I/N`: shard number `I`, from 1, of `N`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shard {
+    pub(crate) index: usize,
+    pub(crate) count: usize,
+}
+
+impl FromStr for Shard {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        match text.split_once('/').map(|(number, count)| [number, count].map(|part| part.parse::<u16>())) {
+            Some([Ok(number), Ok(count)]) if (1..=count).contains(&number) => {
+                Ok(Self { index: usize::from(number) - 1, count: count.into() })
+            }
+            _ => Err(Error::Usage(format!("a shard is I/N, with I from 1 to N and N up to {}", u16::MAX))),
         }
     }
 }

@@ -6,8 +6,8 @@ use blockquant::{Format, Isa};
 use blockquant_gguf::Tensor;
 use serde::Serialize;
 
-use crate::Plan;
 use crate::plan::Target;
+use crate::{Decider, Plan};
 
 /// A description of a plan. Sizes are exact.
 #[derive(Debug, Serialize)]
@@ -57,6 +57,9 @@ pub struct TensorReport {
     pub bytes: u64,
     /// The rule that chose its type.
     pub rule: String,
+    /// The kind of that rule.
+    #[serde(skip)]
+    pub decided_by: Decider,
     /// The type that the rule wanted, if the rows do not divide into its blocks.
     pub fell_back_from: Option<&'static str>,
     /// Whether it is encoded with importance.
@@ -158,6 +161,7 @@ impl Plan {
                 kind: target.kind.to_string(),
                 bytes: size(target),
                 rule: step.choice.rule.clone(),
+                decided_by: step.choice.decided_by,
                 fell_back_from: step.choice.fell_back_from.map(Format::name),
                 importance: step.importance.is_some(),
             });

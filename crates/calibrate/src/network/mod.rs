@@ -8,8 +8,9 @@ use std::collections::HashMap;
 
 use blockquant::{Format, Matrix};
 use blockquant_model::Source;
-pub(crate) use pass::{Multiplier, Observer, Pass};
+pub(crate) use pass::{Half, Multiplier, Observer, Pass, copy};
 use rayon::prelude::*;
+pub(crate) use shape::Family;
 use shape::Shape;
 
 use crate::Error;
@@ -50,23 +51,24 @@ impl Weights {
         Ok(Matrix::new(self.format, &self.bytes, [self.rows, self.columns])?)
     }
 
-    /// Replaces the weights by what `encode` makes of them, decoded and some rows at a time.
+    /// Replaces the weights by what `encode` makes of them, decoded and some rows at a time, from the one given on.
     pub fn recode(
         &mut self,
         format: Format,
-        encode: impl Fn(&mut [f32], &mut [u8]) -> Result<(), Error> + Sync,
+        encode: impl Fn(usize, &mut [f32], &mut [u8]) -> Result<(), Error> + Sync,
     ) -> Result<(), Error> {
         const ROWS: usize = 128;
         let (from, to) = (self.format.bytes_for(self.columns)?, format.bytes_for(self.columns)?);
         let mut bytes = vec![0; self.rows * to];
-        self.bytes.par_chunks(ROWS * from).zip(bytes.par_chunks_mut(ROWS * to)).try_for_each_init(
-            Vec::new,
-            |values, (rows, out)| {
+        self.bytes
+            .par_chunks(ROWS * from)
+            .zip(bytes.par_chunks_mut(ROWS * to))
+            .enumerate()
+            .try_for_each_init(Vec::new, |values, (piece, (rows, out))| {
                 values.resize(rows.len() / from * self.columns, 0.0);
                 self.format.decode(rows, values)?;
-                encode(values, out)
-            },
-        )?;
+                encode(piece * ROWS, values, out)
+            })?;
         (self.format, self.bytes) = (format, bytes);
         Ok(())
     }
@@ -147,7 +149,7 @@ impl<'a> Network<'a> {
         self.row(tensor, 0, &mut values).map(|()| values)
     }
 
-    fn optional(&self, name: &str, len: usize) -> Result<Option<Vec<f32>>, Error> {
+    pub fn optional(&self, name: &str, len: usize) -> Result<Option<Vec<f32>>, Error> {
         self.find(name).map(|_| self.vector(name, len)).transpose()
     }
 }

@@ -20,6 +20,16 @@ impl Observer for () {
     }
 }
 
+#[derive(Clone, Copy)]
+pub(crate) enum Half {
+    Attention,
+    FeedForward,
+}
+
+impl Half {
+    pub const BOTH: [Self; 2] = [Self::Attention, Self::FeedForward];
+}
+
 pub(crate) struct Multiplier {
     context: Context,
     exact: bool,
@@ -121,8 +131,12 @@ impl<'a> Pass<'a> {
         for layer in first..self.network.shape.layers {
             self.layer(layer, &mut hidden, observer)?;
         }
-        self.normalize("output_norm", self.network.shape.width, &mut hidden)?;
-        Ok(hidden)
+        self.finish(hidden)
+    }
+
+    /// The input of the head, from the output of the last layer.
+    pub fn finish(&self, mut hidden: Vec<f32>) -> Result<Vec<f32>, Error> {
+        self.normalize("output_norm", self.network.shape.width, &mut hidden).map(|()| hidden)
     }
 
     pub fn layer(
@@ -131,32 +145,42 @@ impl<'a> Pass<'a> {
         hidden: &mut [f32],
         observer: &mut dyn Observer,
     ) -> Result<(), Error> {
+        Half::BOTH.into_iter().try_for_each(|half| self.half(layer, half, hidden, observer))?;
+        self.progress.advance(hidden.len() / self.network.shape.width)
+    }
+
+    /// Adds what half a layer makes of `hidden` to it.
+    pub fn half(
+        &mut self,
+        layer: usize,
+        half: Half,
+        hidden: &mut [f32],
+        observer: &mut dyn Observer,
+    ) -> Result<(), Error> {
         let (prefix, width) = (format!("blk.{layer}."), self.network.shape.width);
+        let (before, after) = match half {
+            Half::Attention => ("attn_norm", "post_attention_norm"),
+            Half::FeedForward => ("ffn_norm", "post_ffw_norm"),
+        };
         let mut values = std::mem::take(&mut self.spare[0]);
-        for (before, after) in [("attn_norm", "post_attention_norm"), ("ffn_norm", "post_ffw_norm")] {
-            values.resize(hidden.len(), 0.0);
-            values
-                .par_chunks_mut(width)
-                .zip(hidden.par_chunks(width))
-                .for_each(|(to, from)| to.copy_from_slice(from));
-            self.normalize(&format!("{prefix}{before}"), width, &mut values)?;
-            match before {
-                "attn_norm" => self.attention(layer, &prefix, &mut values, observer)?,
-                _ if self.network.find(&format!("{prefix}ffn_gate_inp.weight")).is_some() => {
-                    self.experts(&prefix, &mut values, observer)?
-                }
-                _ => self.feed_forward(&prefix, None, &mut values, observer)?,
+        copy(hidden, &mut values);
+        self.normalize(&format!("{prefix}{before}"), width, &mut values)?;
+        match half {
+            Half::Attention => self.attention(layer, &prefix, &mut values, observer)?,
+            _ if self.network.find(&format!("{prefix}ffn_gate_inp.weight")).is_some() => {
+                self.experts(&prefix, &mut values, observer)?
             }
-            if self.network.shape.family == Family::Gemma {
-                self.normalize(&format!("{prefix}{after}"), width, &mut values)?;
-            }
-            hidden
-                .par_chunks_mut(width)
-                .zip(values.par_chunks(width))
-                .for_each(|(sums, terms)| add(sums, terms, 1.0));
+            _ => self.feed_forward(&prefix, None, &mut values, observer)?,
         }
+        if self.network.shape.family == Family::Gemma {
+            self.normalize(&format!("{prefix}{after}"), width, &mut values)?;
+        }
+        hidden
+            .par_chunks_mut(width)
+            .zip(values.par_chunks(width))
+            .for_each(|(sums, terms)| add(sums, terms, 1.0));
         self.spare[0] = values;
-        self.progress.advance(hidden.len() / width)
+        Ok(())
     }
 
     fn normalize(&self, name: &str, len: usize, values: &mut [f32]) -> Result<(), Error> {
@@ -249,17 +273,8 @@ impl<'a> Pass<'a> {
         values.resize(self.results[0].len(), 0.0);
         attend(shape, self.results.each_ref().map(Vec::as_slice), self.context, window, values);
         self.project(&[(named("output"), Some(shape.width))], None, (values, widths[0]), observer)?;
-        self.take_result(values);
+        copy(&self.results[0], values);
         Ok(())
-    }
-
-    /// Copied, so that each buffer keeps to its own size.
-    fn take_result(&self, values: &mut Vec<f32>) {
-        values.resize(self.results[0].len(), 0.0);
-        values
-            .par_chunks_mut(1 << 16)
-            .zip(self.results[0].par_chunks(1 << 16))
-            .for_each(|(to, from)| to.copy_from_slice(from));
     }
 
     fn feed_forward(
@@ -294,7 +309,7 @@ impl<'a> Pass<'a> {
         let activated = std::mem::take(&mut self.results[1]);
         self.project(&[(named("down"), Some(width))], expert, (&activated, inner), observer)?;
         self.results[1] = activated;
-        self.take_result(values);
+        copy(&self.results[0], values);
         Ok(())
     }
 
@@ -330,6 +345,12 @@ impl<'a> Pass<'a> {
         self.spare[1] = std::mem::replace(values, sums);
         Ok(())
     }
+}
+
+/// Buffers are not swapped, so that each keeps to its own size.
+pub(crate) fn copy(from: &[f32], to: &mut Vec<f32>) {
+    to.resize(from.len(), 0.0);
+    to.par_chunks_mut(1 << 16).zip(from.par_chunks(1 << 16)).for_each(|(to, from)| to.copy_from_slice(from));
 }
 
 fn add(sums: &mut [f32], terms: &[f32], share: f32) {

@@ -78,7 +78,7 @@ fn or<T>(given: Vec<T>, default: Vec<T>) -> Vec<T> {
     if given.is_empty() { default } else { given }
 }
 
-pub fn run(arguments: Arguments, out: &mut impl Write) -> anyhow::Result<()> {
+pub fn run(arguments: Arguments, command: PathBuf, out: &mut impl Write) -> anyhow::Result<()> {
     let Arguments { against, only, kernels, formats, model, imatrix, checkpoint, html, .. } = arguments;
     let usual = [Part::Audit, Part::Dispatch, Part::Encode, Part::Decode, Part::Products];
     let (parts, default) =
@@ -92,7 +92,7 @@ pub fn run(arguments: Arguments, out: &mut impl Write) -> anyhow::Result<()> {
         imatrix,
         checkpoint,
         presets: arguments.presets.iter().map(Preset::to_string).collect(),
-        command: std::env::current_exe()?,
+        command,
         converter: arguments.converter.map(|script| [arguments.python, script]),
     };
     let (shapes, batches) = (or(arguments.shapes, default.shapes), or(arguments.batches, default.batches));

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Context, bail};
 use blockquant::{Format, Search};
 use blockquant_calibrate::{Refinements, Size, Text};
-use blockquant_model::{Error, KeyOverride, Options, Preset, TypeOverride, parse_tensor_type};
+use blockquant_model::{Error, KeyOverride, Options, Preset, Shard, TypeOverride, parse_tensor_type};
 use clap::ArgMatches;
 
 /// Quantize a model; takes llama-quantize's arguments
@@ -85,6 +85,9 @@ pub struct Arguments {
     /// Write shards of at most this size, such as 48G, and keep those that an earlier run finished
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     split_max_size: Option<u64>,
+    /// Write only shard I of N, from 1; the others can be made elsewhere at the same time
+    #[arg(long, value_name = "I/N", conflicts_with = "save_tensor_types")]
+    shard: Option<Shard>,
     /// Cap the tensor data in memory
     #[arg(long, value_name = "MIB", value_parser = clap::value_parser!(u32).range(1..))]
     max_buffer_size: Option<u32>,
@@ -121,7 +124,7 @@ impl Arguments {
         let mut options = Options::new(presets[0]);
         options.more_presets = presets[1..].into();
         options.split_max_size = self.split_max_size;
-        options.on_download = Some(crate::progress::downloads()?);
+        options.shard = self.shard;
         options.threads = threads.map(|threads| parse_threads(threads)).transpose()?.flatten();
         options.search = self.search;
         options.imatrix = self.imatrix.clone();

@@ -11,8 +11,8 @@ use blockquant_model::{Plan, Report, page};
 
 pub use arguments::Arguments;
 
+use crate::Job;
 use crate::output::{self, count, percent, size, table};
-use crate::progress;
 
 #[derive(serde::Serialize)]
 struct Outcome<'a> {
@@ -34,13 +34,19 @@ fn check_types_file(path: &Path, reports: &[Report]) -> anyhow::Result<()> {
     Ok(())
 }
 
-pub fn run(arguments: Arguments, matches: &clap::ArgMatches, out: &mut impl Write) -> anyhow::Result<()> {
+pub fn run(
+    arguments: Arguments,
+    matches: &clap::ArgMatches,
+    job: &Job,
+    out: &mut impl Write,
+) -> anyhow::Result<()> {
     let (start, dry_run) = (Instant::now(), arguments.dry_run);
-    let (output, options) = arguments.resolve(matches)?;
+    let (output, mut options) = arguments.resolve(matches)?;
+    options.on_download = job.downloads();
     let (refinements, types_file) = (arguments.refinements(), &arguments.save_tensor_types);
     let plan = Plan::new(&arguments.input, output.as_deref(), options)?;
     types_file.iter().try_for_each(|path| check_types_file(path, &plan.reports()))?;
-    let prepared = progress::staged(|progress| prepare(plan, &refinements, progress))?;
+    let prepared = prepare(plan, &refinements, job.start()?)?;
     let (plan, mut shards_kept) = (&prepared.plan, 0);
     let mut reports = plan.reports();
     if let Some(path) = types_file {
@@ -53,7 +59,7 @@ pub fn run(arguments: Arguments, matches: &clap::ArgMatches, out: &mut impl Writ
         ));
     }
     if !dry_run {
-        shards_kept = progress::run(plan, reports[0].totals.weights)?;
+        shards_kept = job.write(plan, reports[0].totals.weights)?;
     } else if let Err(obstacle) = plan.check_ready() {
         reports[0].notes.push(format!("a real run would fail: {obstacle}"));
     }

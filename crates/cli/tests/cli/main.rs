@@ -15,4 +15,5 @@ mod parity;
 #[cfg(unix)]
 mod safety;
 mod sandbox;
+mod shards;
 mod usage;

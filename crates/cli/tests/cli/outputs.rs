@@ -11,7 +11,7 @@ use crate::sandbox::Sandbox;
 const SPLIT: &str = "quantize --split-max-size 3K in.gguf s.gguf Q4_K_M";
 
 /// The files whose names contain `part`.
-fn files(sandbox: &Sandbox, part: &str) -> BTreeMap<String, Vec<u8>> {
+pub fn files(sandbox: &Sandbox, part: &str) -> BTreeMap<String, Vec<u8>> {
     sandbox
         .names()
         .into_iter()
@@ -25,7 +25,7 @@ fn kept(sandbox: &Sandbox, arguments: &str) -> usize {
 }
 
 /// Overwrites the end of the tensor that is written last, and leaves the file's size and time as they were.
-fn change_last_tensor(sandbox: &Sandbox, bytes: [u8; 4]) {
+pub fn change_last_tensor(sandbox: &Sandbox, bytes: [u8; 4]) {
     let last = sandbox.json("quantize --dry-run in.gguf Q4_0")["tensors"].as_array().unwrap().last().unwrap()
         ["name"]
         .clone();
@@ -41,8 +41,8 @@ fn change_last_tensor(sandbox: &Sandbox, bytes: [u8; 4]) {
         .unwrap();
 }
 
-const FINITE: [u8; 4] = [0, 0x3c, 0, 0x3c];
-const NAN: [u8; 4] = [0xff; 4];
+pub const FINITE: [u8; 4] = [0, 0x3c, 0, 0x3c];
+pub const NAN: [u8; 4] = [0xff; 4];
 
 #[test]
 fn several_types_are_the_files_of_several_runs() {

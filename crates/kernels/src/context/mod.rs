@@ -1,5 +1,6 @@
-//! Threads and working memory, which products and copies take as an argument.
+//! Threads and working memory, which large jobs take as an argument.
 
+mod codec;
 mod memory;
 mod output;
 mod pool;
@@ -13,7 +14,7 @@ pub(crate) use pool::Pool;
 use crate::matmul::Staging;
 use crate::{Error, Isa};
 
-/// The instruction set, threads and working memory for products and copies.
+/// The instruction set, threads and working memory for products, copies and large conversions.
 ///
 /// Keep one and reuse it: a call allocates nothing once the context has seen its shapes, format and route.
 /// No result depends on the number of threads.
@@ -42,6 +43,14 @@ impl Context {
     #[must_use]
     pub fn isa(self, isa: Isa) -> Self {
         Self { isa, ..self }
+    }
+
+    /// Has a call ask `interrupt` some hundreds of times, on the calling thread. Once that says yes, the call ends
+    /// with [`Error::Interrupted`], and what it has written means nothing.
+    #[must_use]
+    pub fn interrupted_by(mut self, interrupt: fn() -> bool) -> Self {
+        self.pool.interrupt = Some(interrupt);
+        self
     }
 
     /// The instruction set that it works with.

@@ -21,6 +21,8 @@ const SPIN: Duration = Duration::from_micros(200);
 /// Takes the thread's number, and its scratch memory.
 type Job<'a> = &'a (dyn Fn(usize, &mut [u8]) + Sync);
 
+type Work<'a> = &'a (dyn Fn(Range<usize>, &mut [u8]) + Sync);
+
 #[derive(Default)]
 pub(crate) struct Pool {
     scratch: Scratch,
@@ -28,6 +30,7 @@ pub(crate) struct Pool {
     helpers: Vec<JoinHandle<()>>,
     /// The first task of each thread's part that nobody has taken.
     next: Vec<Counter>,
+    pub interrupt: Option<fn() -> bool>,
 }
 
 #[derive(Default)]
@@ -76,10 +79,34 @@ impl Pool {
 
     /// Calls `work` with ranges that together hold each of `0..tasks` once, and with scratch memory.
     /// Fewer than `fewest` tasks are not worth handing to another thread.
-    pub fn share(&mut self, tasks: usize, fewest: usize, work: &(dyn Fn(Range<usize>, &mut [u8]) + Sync)) {
-        let (threads, fewest) = (self.threads(), fewest.max(1));
+    pub fn share(&mut self, tasks: usize, fewest: usize, work: Work) -> Result<(), Error> {
+        let (fewest, stopped) = (fewest.max(1), AtomicBool::new(false));
+        let Some(interrupt) = self.interrupt else {
+            self.spread(tasks, fewest, &|_, some, scratch| work(some, scratch));
+            return Ok(());
+        };
+        let step = fewest.saturating_mul(16).max(tasks / 256);
+        self.spread(tasks, fewest, &|thread, some, scratch| {
+            for first in some.clone().step_by(step) {
+                if stopped.load(Relaxed) || (thread == 0 && interrupt()) {
+                    return stopped.store(true, Relaxed);
+                }
+                work(first..some.end.min(first.saturating_add(step)), scratch);
+            }
+        });
+        if stopped.into_inner() { Err(Error::Interrupted) } else { Ok(()) }
+    }
+
+    /// `work` is also given its thread's number.
+    fn spread(
+        &mut self,
+        tasks: usize,
+        fewest: usize,
+        work: &(dyn Fn(usize, Range<usize>, &mut [u8]) + Sync),
+    ) {
+        let threads = self.threads();
         if threads == 1 || tasks <= fewest {
-            return work(0..tasks, self.scratch.bytes());
+            return work(0, 0..tasks, self.scratch.bytes());
         }
         let start = |thread: usize| tasks.min(thread * tasks.div_ceil(threads));
         for (thread, next) in self.next.iter().enumerate() {
@@ -95,7 +122,7 @@ impl Pool {
                     .0
                     .fetch_update(Relaxed, Relaxed, |first| (first < last).then(|| end(first)))
                 {
-                    work(first..end(first), scratch);
+                    work(thread, first..end(first), scratch);
                 }
             }
         });
@@ -178,10 +205,12 @@ mod tests {
     fn every_task_runs_once() {
         let mut pool = Pool::new(5).unwrap();
         for tasks in 0..500 {
+            pool.interrupt = (tasks % 2 == 0).then_some(|| false);
             let runs = Vec::from_iter((0..tasks).map(|_| AtomicUsize::new(0)));
             pool.share(tasks, tasks % 7, &|range, _| {
                 runs[range].iter().for_each(|n| _ = n.fetch_add(1, Relaxed))
-            });
+            })
+            .unwrap();
             assert!(runs.iter().all(|runs| runs.load(Relaxed) == 1));
         }
     }
@@ -196,6 +225,6 @@ mod tests {
             assert_eq!(thread::current().id(), caller);
         };
         assert!(catch_unwind(AssertUnwindSafe(|| pool.share(2, 1, &work))).is_err());
-        pool.share(2, 1, &|_, _| _ = both.wait());
+        pool.share(2, 1, &|_, _| _ = both.wait()).unwrap();
     }
 }

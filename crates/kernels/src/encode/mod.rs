@@ -19,8 +19,9 @@ pub(crate) use tile::{Tile, blocks};
 
 /// Encodes floats in one format.
 ///
-/// Encoding runs on the calling thread and does not allocate. To use several threads, share the
-/// encoder and give each some rows: the bytes do not depend on how rows are divided.
+/// Encoding runs on the calling thread and does not allocate. For several threads there is
+/// [`Context::encode`](crate::Context::encode), or give each of your own some rows: the bytes do not depend on how
+/// rows are divided.
 ///
 /// ```
 /// use blockquant::{Encoder, Format, Search};
@@ -38,7 +39,7 @@ pub(crate) use tile::{Tile, blocks};
 /// ```
 #[derive(Clone, Debug)]
 pub struct Encoder {
-    format: Format,
+    pub(crate) format: Format,
     search: Search,
     isa: Isa,
     importance: Option<Importance>,
@@ -100,20 +101,27 @@ impl Encoder {
         feedback: Option<&Feedback>,
         out: &mut [u8],
     ) -> Result<(), Error> {
+        let source = self.check(from, values, out)?;
+        let importance = self.importance.as_ref().filter(|importance| importance.matters());
+        let job = Job { source, search: self.search, importance, feedback, out };
+        (self.format.codec().encode)(self.isa, job).inspect_err(|_| out.fill(0))
+    }
+
+    pub(crate) fn check<'a>(&self, from: Format, values: &'a [u8], out: &[u8]) -> Result<Source<'a>, Error> {
         if !self.format.supports(self.search) {
             return Err(Error::NoSuchSearch { format: self.format, search: self.search });
         }
         let source = Source::new(from, values)?;
         let len = source.len();
         Error::check_output(self.format.bytes_for(len)?, out.len(), "bytes")?;
-        if let Some(&Importance { row_len, .. }) = self.importance.as_ref()
-            && !len.is_multiple_of(row_len)
-        {
-            return Err(Error::PartialRow { len, row_len });
+        match self.row_len() {
+            Some(row_len) if !len.is_multiple_of(row_len) => Err(Error::PartialRow { len, row_len }),
+            _ => Ok(source),
         }
-        let importance = self.importance.as_ref().filter(|importance| importance.matters());
-        let job = Job { source, search: self.search, importance, feedback, out };
-        (self.format.codec().encode)(self.isa, job).inspect_err(|_| out.fill(0))
+    }
+
+    pub(crate) fn row_len(&self) -> Option<usize> {
+        self.importance.as_ref().map(|importance| importance.row_len)
     }
 }
 

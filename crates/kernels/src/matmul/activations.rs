@@ -70,7 +70,7 @@ impl<'a, T: Pod + Send> Spans<'a, T> {
         let out = SharedOutput::new(all);
         pool.share(if columns == 0 { 0 } else { tokens }, (16 << 10) / columns.max(1), &|some, _| {
             some.for_each(|token| fill(token, &mut TokenSpans { out: &out, token, stride: tokens }));
-        });
+        })?;
         Ok(Self { all, stride: tokens })
     }
 

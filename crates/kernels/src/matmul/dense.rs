@@ -100,20 +100,7 @@ impl Context {
         rhs: View<T>,
         out: &mut [T],
     ) -> Result<(), Error> {
-        let mismatch = |rule| Error::mismatch(lhs.shape(), rhs.shape(), rule);
-        let (m, k, n) = match (lhs.shape(), rhs.shape()) {
-            (&[.., m, k], &[.., depth, n]) if k == depth => (m, k, n),
-            _ => return Err(mismatch("a product needs [.., M, K] and [.., K, N]")),
-        };
-        let mut batch = [1; MAX_RANK - 2];
-        for ((len, (left, _)), (right, _)) in batch.iter_mut().zip(batch_axes(&lhs)).zip(batch_axes(&rhs)) {
-            *len = if left == 1 { right } else { left };
-            if !len.is_multiple_of(right) {
-                return Err(mismatch(
-                    "a batch axis on the left must be 1, or a multiple of that on the right",
-                ));
-            }
-        }
+        let (batch, [m, k, n]) = match_shapes(&lhs, &rhs)?;
         Error::check_output(count(&[count(&batch)?, m, n])?, out.len(), "elements")?;
         if out.is_empty() || k == 0 {
             out.fill(T::zeroed());
@@ -136,9 +123,34 @@ impl Context {
                         .copy_from_slice(sums);
                 }
             }
-        });
-        Ok(())
+        })
     }
+}
+
+impl<T: Element> View<'_, T> {
+    /// The shape that [`Context::matmul_dense`] gives for this times `rhs`.
+    pub fn product_shape(&self, rhs: &View<T>) -> Result<Vec<usize>, Error> {
+        let ((batch, [m, _, n]), rank) =
+            (match_shapes(self, rhs)?, self.shape().len().max(rhs.shape().len()));
+        Ok(batch[..rank - 2].iter().rev().copied().chain([m, n]).collect())
+    }
+}
+
+/// The result's batch axes, innermost first, and `[M, K, N]`.
+fn match_shapes<T>(lhs: &View<T>, rhs: &View<T>) -> Result<([usize; MAX_RANK - 2], [usize; 3]), Error> {
+    let mismatch = |rule| Error::mismatch(lhs.shape(), rhs.shape(), rule);
+    let sides = match (lhs.shape(), rhs.shape()) {
+        (&[.., m, k], &[.., depth, n]) if k == depth => [m, k, n],
+        _ => return Err(mismatch("a product needs [.., M, K] and [.., K, N]")),
+    };
+    let mut batch = [1; MAX_RANK - 2];
+    for ((len, (left, _)), (right, _)) in batch.iter_mut().zip(batch_axes(lhs)).zip(batch_axes(rhs)) {
+        *len = if left == 1 { right } else { left };
+        if !len.is_multiple_of(right) {
+            return Err(mismatch("a batch axis on the left must be 1, or a multiple of that on the right"));
+        }
+    }
+    Ok((batch, sides))
 }
 
 /// The lengths and strides of the batch axes, innermost first, and then of as many missing ones as are asked for.

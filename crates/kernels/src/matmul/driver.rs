@@ -12,9 +12,9 @@ use super::schedule::Schedule;
 use super::tile::FEW;
 use super::worker::{Method, Worker};
 use super::{Kernels, Matrix, PANELS, SPAN};
-use crate::Isa;
 use crate::context::{Pool, SharedOutput};
 use crate::simd::{Dot, DotKernel, Simd};
+use crate::{Error, Isa};
 
 /// Fewer multiplications than this are not worth another thread's while.
 const SHARE_FROM: usize = 64 << 10;
@@ -52,8 +52,8 @@ pub(super) struct Tasks<'a> {
 }
 
 impl Tasks<'_> {
-    pub fn run(&self, isa: Isa, pool: &mut Pool) {
-        isa.run_dot((self, pool));
+    pub fn run(&self, isa: Isa, pool: &mut Pool) -> Result<(), Error> {
+        isa.run_dot((self, pool))
     }
 
     /// The results of a batch's token for some rows of its matrix.
@@ -158,9 +158,9 @@ fn rows<D: Dot>(weights: &Matrix, panels: Range<usize>) -> Range<usize> {
 }
 
 impl DotKernel for (&Tasks<'_>, &mut Pool) {
-    type Output = ();
+    type Output = Result<(), Error>;
 
-    fn run<D: Dot>(self, d: D) {
+    fn run<D: Dot>(self, d: D) -> Self::Output {
         let (tasks, pool) = self;
         let ([rows, columns], lanes) = (tasks.weights[0].shape(), D::Simd::LANES);
         let (panels, per_batch) = (rows.div_ceil(lanes), rows.div_ceil(PANELS * lanes));
@@ -172,6 +172,6 @@ impl DotKernel for (&Tasks<'_>, &mut Pool) {
                 tasks.multiply(d, batch, first * PANELS..panels.min(end * PANELS), scratch);
                 mine.start += end - first;
             }
-        });
+        })
     }
 }

@@ -149,7 +149,7 @@ impl Context {
         let (panels, after) = buffer.resize(moved + rest.len())?.split_at_mut(moved);
         after.copy_from_slice(rest);
         if moved > 0 {
-            self.isa.run_dot(Interleave { context: self, weights, panels });
+            self.isa.run_dot(Interleave { context: self, weights, panels })?;
         }
         let interleaved_for = if moved > 0 { Some(self.isa) } else { interleaved_for };
         let storage = Storage::Owned(buffer, moved + rest.len());
@@ -164,34 +164,29 @@ struct Interleave<'a> {
 }
 
 impl DotKernel for Interleave<'_> {
-    type Output = ();
+    type Output = Result<(), Error>;
 
-    fn run<D: Dot>(self, d: D) {
+    fn run<D: Dot>(self, d: D) -> Self::Output {
         let Self { context, weights, panels } = self;
         let (panel_bytes, out) = (D::Simd::LANES * weights.padded_row_bytes(), SharedOutput::new(panels));
-        context.pool.share(
-            weights.rows / D::Simd::LANES,
-            (64 << 10) / panel_bytes,
-            &|panels, mut scratch| {
-                let mut reader = Reader::new(d.simd(), weights, panels.start, 1, &mut scratch);
-                for panel in panels {
-                    // SAFETY: each panel has its own bytes, and is given to one thread.
-                    let mut rest = unsafe { out.part(panel * panel_bytes, panel_bytes) };
-                    d.simd().enter(
-                        #[inline(always)]
-                        || {
-                            for span in 0..weights.columns.div_ceil(SPAN) {
-                                let Words { words, ahead, .. } = reader.words(panel, span);
-                                ahead.fetch(0, size_of_val(words));
-                                let to = rest
-                                    .split_off_mut(..size_of_val(words))
-                                    .expect("a panel holds its spans");
-                                to.copy_from_slice(cast_slice(words));
-                            }
-                        },
-                    );
-                }
-            },
-        );
+        context.pool.share(weights.rows / D::Simd::LANES, (64 << 10) / panel_bytes, &|panels, mut scratch| {
+            let mut reader = Reader::new(d.simd(), weights, panels.start, 1, &mut scratch);
+            for panel in panels {
+                // SAFETY: each panel has its own bytes, and is given to one thread.
+                let mut rest = unsafe { out.part(panel * panel_bytes, panel_bytes) };
+                d.simd().enter(
+                    #[inline(always)]
+                    || {
+                        for span in 0..weights.columns.div_ceil(SPAN) {
+                            let Words { words, ahead, .. } = reader.words(panel, span);
+                            ahead.fetch(0, size_of_val(words));
+                            let to =
+                                rest.split_off_mut(..size_of_val(words)).expect("a panel holds its spans");
+                            to.copy_from_slice(cast_slice(words));
+                        }
+                    },
+                );
+            }
+        })
     }
 }

@@ -85,7 +85,8 @@ impl Product<'_> {
             memory.batches.reserve(weights.len() + slab.len() / BATCH);
             memory.batches.extend(schedule.batches(slab.clone()));
             let operand = self.stage(isa, pool, &mut memory.spans, slab)?;
-            Tasks { operand, first, batches: &memory.batches, weights, schedule, out: &out }.run(isa, pool);
+            Tasks { operand, first, batches: &memory.batches, weights, schedule, out: &out }
+                .run(isa, pool)?;
         }
         Ok(())
     }

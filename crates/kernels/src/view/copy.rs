@@ -21,8 +21,7 @@ impl Context {
     /// permutation or any other rearrangement.
     pub fn copy<T: Pod + Send + Sync>(&mut self, view: View<T>, out: &mut [T]) -> Result<(), Error> {
         Error::check_output(view.len(), out.len(), "elements")?;
-        view.copy_to(self.isa, &mut self.pool, out);
-        Ok(())
+        view.copy_to(self.isa, &mut self.pool, out)
     }
 }
 
@@ -38,15 +37,15 @@ impl<'a, T: Pod + Send + Sync> View<'a, T> {
             return Ok(elements);
         }
         let copy = buffer.resize(self.len())?;
-        self.copy_to(isa, pool, copy);
+        self.copy_to(isa, pool, copy)?;
         Ok(copy)
     }
 
     /// [`Context::copy`], given an output of the right length.
-    pub(crate) fn copy_to(&self, isa: Isa, pool: &mut Pool, out: &mut [T]) {
+    pub(crate) fn copy_to(&self, isa: Isa, pool: &mut Pool, out: &mut [T]) -> Result<(), Error> {
         let bytes = size_of_val(out);
         if bytes == 0 {
-            return;
+            return Ok(());
         }
         let (tiling, out) = (Tiling::new(self), SharedOutput::new(out));
         pool.share(tiling.count(), SHARE_FROM / (bytes / tiling.count()), &|tiles, scratch| {
@@ -58,7 +57,7 @@ impl<'a, T: Pod + Send + Sync> View<'a, T> {
                     if tiling.transposes { copy.transpose(isa, next, scratch) } else { copy.gather() }
                 });
             }
-        });
+        })
     }
 }
 

@@ -51,14 +51,15 @@ impl Slot<'_> {
 }
 
 impl<'a> Delivery<'a> {
-    pub fn new(target: &'a Target) -> Result<Self, Error> {
+    /// A run that is not `alone` makes one shard, beside the jobs for the others.
+    pub fn new(target: &'a Target, alone: bool) -> Result<Self, Error> {
         let slot = |output: &'a Output| {
             let unwritten = output.tensors.iter().map(|tensor| tensor.elements()).sum::<u64>().into();
             let path = Destination::new(&output.path)?.path().to_owned();
             Ok(Slot { output, path, kept: None, state: State::Waiting.into(), unwritten, digest: 0.into() })
         };
         let slots = target.outputs.iter().map(slot).collect::<Result<Vec<_>, Error>>()?;
-        let lock = target.shard_prefix.as_deref().map(Lock::take).transpose()?;
+        let lock = target.shard_prefix.as_deref().filter(|_| alone).map(Lock::take).transpose()?;
         Ok(Self { target, slots, blocked: false, _lock: lock })
     }
 
@@ -107,18 +108,25 @@ impl<'a> Delivery<'a> {
             unreachable!("a file is finished once, after it was begun")
         };
         let mut writer = Arc::into_inner(writer).expect("all writes have ended");
-        if !self.target.resumes {
+        if self.target.set.is_none() {
             *slot.state() = State::Finished(writer.finish()?);
             return Ok(());
         }
         writer.amend(&fingerprint::with_digest(&slot.output.metadata, slot.digest.load(Relaxed)))?;
         // A later run trusts this file, so it must outlast a power cut.
-        Ok(writer.durable().finish()?.publish()?)
+        writer.durable().finish()?.publish()?;
+        Destination::new(&self.first_home(slot))?.remove_unfinished();
+        Ok(())
+    }
+
+    /// Removes the shards that this run has stored.
+    pub fn withdraw(&self) -> Result<(), Error> {
+        self.slots.iter().filter(|slot| slot.kept.is_none()).try_for_each(|slot| remove(&slot.path))
     }
 
     pub fn publish(self) -> Result<(), Error> {
         // A model is loaded through its first shard, so the old one goes first and the new one comes last.
-        let doomed = match (self.blocked, self.target.resumes, &self.slots[..]) {
+        let doomed = match (self.blocked, self.target.set.is_some(), &self.slots[..]) {
             (true, _, all) => all,
             (false, false, [first, _, ..]) if self.target.shard_prefix.is_some() => {
                 std::slice::from_ref(first)

@@ -27,7 +27,9 @@ impl Plan {
     /// With [`Options::split_max_size`](crate::Options::split_max_size), finished shards stay for the next run.
     pub fn run(&self, progress: &Progress) -> Result<(), Error> {
         self.check_ready()?;
-        let mut deliveries = self.targets.iter().map(Delivery::new).collect::<Result<Vec<_>, _>>()?;
+        let deliveries =
+            self.targets.iter().map(|target| Delivery::new(target, self.options.shard.is_none()));
+        let mut deliveries = deliveries.collect::<Result<Vec<_>, _>>()?;
         resume::keep_finished(self, &mut deliveries, progress)?;
 
         let is_needed = |step: &usize| deliveries.iter().any(|delivery| delivery.needs(*step));
@@ -39,6 +41,10 @@ impl Plan {
         })?;
 
         deliveries.iter().try_for_each(Delivery::finish_empty)?;
+        // Of two jobs that do not belong together and began at once, the later to store its shard sees the other's.
+        if let Err(foreign) = self.check_neighbours() {
+            return deliveries.iter().try_for_each(Delivery::withdraw).and(Err(foreign));
+        }
         progress.check()?;
         deliveries.into_iter().try_for_each(Delivery::publish)
     }

@@ -13,7 +13,7 @@ pub(super) fn keep_finished(
     deliveries: &mut [Delivery],
     progress: &Progress,
 ) -> Result<(), Error> {
-    if plan.options.split_max_size.is_none() {
+    if !plan.options.resumes() {
         return Ok(());
     }
     let found = |delivery: &Delivery| {
@@ -40,8 +40,13 @@ pub(super) fn keep_finished(
             sums[step.to.0] = sums[step.to.0].wrapping_add(digest.load(Relaxed));
         }
         for ((slot, copies), sum) in delivery.slots.iter_mut().zip(found).zip(sums) {
-            slot.kept = copies.into_iter().find(|&(_, digest)| digest == sum).map(|(path, _)| path);
-            delivery.blocked |= slot.path.exists() && slot.kept.as_ref() != Some(&slot.path);
+            slot.kept = copies.iter().find(|&&(_, digest)| digest == sum).map(|(path, _)| path.clone());
+            if let (Some(_), None, [(stale, _), ..]) = (plan.options.shard, &slot.kept, &copies[..]) {
+                // The weights have changed, and may have in the other shards too.
+                return Err(Error::ForeignShard(stale.clone()));
+            }
+            delivery.blocked |=
+                plan.options.shard.is_none() && slot.path.exists() && slot.kept.as_ref() != Some(&slot.path);
             progress.shards_kept.fetch_add(slot.kept.is_some().into(), Relaxed);
         }
     }

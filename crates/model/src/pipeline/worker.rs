@@ -22,7 +22,7 @@ impl Worker {
     /// Reads a piece, and returns its digest if the plan records such things.
     pub fn read(&mut self, plan: &Plan, piece: &Piece) -> Result<u64, Error> {
         let step = &plan.steps()[piece.index];
-        let (tensor, records) = (plan.source_of(step), plan.options.split_max_size.is_some());
+        let (tensor, records) = (plan.source_of(step), plan.options.resumes());
         let (start, len) = piece.bytes(tensor);
         let input = first(&mut self.input, len);
         plan.source.read(step.from, start, input, &mut self.scratch)?;

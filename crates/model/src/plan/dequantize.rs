@@ -12,7 +12,7 @@ use safetensors::tensor::{Metadata, TensorInfo};
 use super::{Output, Plan, Step, Target, conversion, metadata};
 use crate::recipe::{Architecture, Choice, Chooser};
 use crate::source::Source;
-use crate::{DownloadWatcher, Error, Options};
+use crate::{Decider, DownloadWatcher, Error, Options};
 
 const TENSOR: &str = "{tensor}";
 
@@ -70,10 +70,18 @@ impl Plan {
             let (tensor, place) = (&source.tensors[from], tensors.len());
             // llama.cpp needs norms and their like in `f32`, so a GGUF file keeps those that way.
             let choice = match chooser.choose(tensor)? {
-                Choice { format: None, rule, .. } if container == Container::Gguf => {
-                    Choice { format: tensor.kind.format().and(Some(Format::F32)), fell_back_from: None, rule }
-                }
-                _ => Choice { format: Some(format), fell_back_from: None, rule: "--type".into() },
+                Choice { format: None, rule, .. } if container == Container::Gguf => Choice {
+                    format: tensor.kind.format().and(Some(Format::F32)),
+                    fell_back_from: None,
+                    decided_by: Decider::Exclusion,
+                    rule,
+                },
+                _ => Choice {
+                    format: Some(format),
+                    fell_back_from: None,
+                    decided_by: Decider::Preset,
+                    rule: "--type".into(),
+                },
             };
             tensors.push(Tensor { kind: choice.format.map_or(tensor.kind, Into::into), ..tensor.clone() });
             let to = if container == Container::Npy { (place, 0) } else { (0, place) };
@@ -97,8 +105,7 @@ impl Plan {
             }
             Container::Npy => npy_files(output, tensors, format)?,
         };
-        let target =
-            Target { preset: options.preset, outputs, steps, shard_prefix: None, resumes: false, notes };
+        let target = Target { preset: options.preset, outputs, steps, shard_prefix: None, set: None, notes };
         let (input, output, source) = (input.into(), Some(output.into()), source.into());
         Ok(Self { options, input, output, source, imatrix: None, targets: vec![target], encoded: None })
     }

@@ -30,8 +30,13 @@ pub(super) fn name(
     if presets.len() > 1 && template.and(output).is_none() {
         return Err(Error::Usage(format!("several types need an OUTPUT with {TYPE} in its name")));
     }
-    if options.keep_split && options.split_max_size.is_some() {
-        return Err(Error::Usage("--keep-split and --split-max-size cannot be used together".into()));
+    let splits = [
+        options.keep_split.then_some("--keep-split"),
+        options.split_max_size.and(Some("--split-max-size")),
+        options.shard.and(Some("--shard")),
+    ];
+    if let [first, second, ..] = Vec::from_iter(splits.into_iter().flatten())[..] {
+        return Err(Error::Usage(format!("{first} and {second} cannot be used together")));
     }
     let mut named = Vec::<(Preset, PathBuf)>::new();
     for preset in presets {
@@ -77,6 +82,24 @@ pub(super) fn fill(metadata: &Metadata, tensors: &[Tensor], limit: u64) -> Resul
             (file, used) = (file + 1, later + alignment);
         }
         used += added(tensor);
+        file
+    });
+    Ok(files.collect())
+}
+
+/// The index of each tensor's shard, when `count` of them have about as many weights each, and none is empty.
+pub(super) fn balance(tensors: &[Tensor], count: usize) -> Result<Vec<usize>, Error> {
+    if count > tensors.len().max(1) {
+        return Err(Error::Usage(format!("{} tensors cannot make {count} shards", tensors.len())));
+    }
+    let (mut left, mut file, mut filled) = (tensors.iter().map(Tensor::elements).sum::<u64>(), 0, 0);
+    let files = tensors.iter().map(Tensor::elements).enumerate().map(|(index, weights)| {
+        let later = count - 1 - file;
+        let is_full = filled + weights / 2 > (filled + left) / (later as u64 + 1);
+        if index > 0 && later > 0 && (is_full || tensors.len() - index == later) {
+            (file, filled) = (file + 1, 0);
+        }
+        (left, filled) = (left - weights, filled + weights);
         file
     });
     Ok(files.collect())

@@ -5,6 +5,7 @@ mod files;
 pub(crate) mod importance;
 mod metadata;
 mod selection;
+mod set;
 mod target;
 
 use std::collections::HashMap;
@@ -18,6 +19,7 @@ use bstr::{BString, ByteSlice};
 pub use dequantize::Dequantization;
 pub use importance::MAX_WEIGHTED_ROW;
 use selection::Selected;
+use set::Set;
 pub use target::check_distinct;
 pub(crate) use target::{Output, Target, hidden};
 
@@ -124,9 +126,8 @@ impl Plan {
         }
         notes.extend(idle_overrides(options, steps.iter().map(|step| &step.choice)));
 
-        let mut target =
-            Target { preset, outputs: Vec::new(), steps, shard_prefix: None, resumes: false, notes };
-        if options.keep_split || options.split_max_size.is_some() {
+        let mut target = Target { preset, outputs: Vec::new(), steps, shard_prefix: None, set: None, notes };
+        if options.keep_split || options.resumes() {
             self.split(&mut target, files::shard_prefix(&path), metadata, tensors)?;
         } else {
             target.outputs.push(Output::gguf(path, metadata, tensors)?);
@@ -141,25 +142,33 @@ impl Plan {
         metadata: Metadata,
         tensors: Vec<Tensor>,
     ) -> Result<(), Error> {
-        let limit = self.options.split_max_size;
-        let files = match limit {
-            Some(limit) => files::fill(&metadata, &tensors, limit)?,
-            None => target.steps.iter().map(|step| self.source.shard(step.from)).collect(),
+        let Options { split_max_size: limit, shard, .. } = self.options;
+        let files = match (limit, shard) {
+            (Some(limit), _) => files::fill(&metadata, &tensors, limit)?,
+            (_, Some(shard)) => files::balance(&tensors, shard.count)?,
+            _ => target.steps.iter().map(|step| self.source.shard(step.from)).collect(),
         };
         let mut groups = vec![Vec::new(); files.last().map_or(1, |last| last + 1)];
         for ((step, tensor), file) in target.steps.iter_mut().zip(tensors).zip(files) {
             step.to = (file, groups[file].len());
             groups[file].push(tensor);
         }
-        let marked = limit.is_some() || groups.len() > 1;
+        let marked = self.options.resumes() || groups.len() > 1;
         target.outputs = files::shards(&prefix, metadata, groups, marked)?;
-        (target.shard_prefix, target.resumes) = (Some(prefix), limit.is_some());
+        target.shard_prefix = Some(prefix.clone());
+        if !self.options.resumes() {
+            return Ok(());
+        }
+        let fingerprint = self.fingerprint(target)?;
+        for output in &mut target.outputs {
+            fingerprint::mark(&mut output.metadata, fingerprint);
+            output.bytes = file_size(&output.metadata, &output.tensors)?;
+        }
+        target.set = Some(Set::new(prefix, fingerprint, target));
+        if let Some(shard) = shard {
+            target.keep_only(shard.index, &self.source)?;
+        }
         if let Some(limit) = limit {
-            let fingerprint = self.fingerprint(target)?;
-            for output in &mut target.outputs {
-                fingerprint::mark(&mut output.metadata, fingerprint);
-                output.bytes = file_size(&output.metadata, &output.tensors)?;
-            }
             let over = target.outputs.iter().filter(|output| output.bytes > limit).count();
             target.notes.extend((over > 0).then(|| {
                 format!("{over} of the shards are over --split-max-size, because a tensor cannot be split")
@@ -180,7 +189,14 @@ impl Plan {
         target::check(
             &self.targets,
             self.source.files.iter().chain(&self.options.imatrix).map(PathBuf::as_path),
-        )
+        )?;
+        self.check_neighbours()
+    }
+
+    /// Checks that a job for one shard has no other job's shards beside it.
+    pub(crate) fn check_neighbours(&self) -> Result<(), Error> {
+        let sets = self.targets.iter().filter_map(|target| target.set.as_ref());
+        sets.filter(|_| self.options.shard.is_some()).try_for_each(|set| set.check_neighbours(&self.source))
     }
 
     fn check_imatrix_coverage(&self, target: &Target) -> Result<(), Error> {

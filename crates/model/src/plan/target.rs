@@ -5,12 +5,11 @@ use std::ffi::OsString;
 use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
 
-use blockquant_gguf::{Destination, Metadata, Reader, Tensor, file_size, shards};
+use blockquant_gguf::{Destination, Metadata, Reader, Tensor, file_size};
 use same_file::Handle;
 
-use super::Step;
-use crate::fingerprint::{self, FINGERPRINT};
-use crate::{Error, Preset};
+use super::{Set, Step};
+use crate::{Error, Preset, Source, fingerprint};
 
 pub(crate) struct Target {
     pub preset: Preset,
@@ -19,8 +18,8 @@ pub(crate) struct Target {
     pub steps: Vec<Step>,
     /// What the outputs' names start with, if they are a set of shards.
     pub shard_prefix: Option<PathBuf>,
-    /// Whether those carry a fingerprint, and so can be kept by the next run.
-    pub resumes: bool,
+    /// Only if those carry a fingerprint, and so can be kept by the next run.
+    pub set: Option<Set>,
     pub notes: Vec<String>,
 }
 
@@ -71,38 +70,28 @@ impl Target {
         &self.outputs[step.to.0].tensors[step.to.1]
     }
 
-    /// The shards, finished or waiting, that an earlier run wrote for the same output in another number of files.
+    /// Leaves all shards but one to other jobs.
+    pub fn keep_only(&mut self, index: usize, source: &Source) -> Result<(), Error> {
+        self.steps.retain(|step| step.to.0 == index);
+        self.steps.iter_mut().for_each(|step| step.to.0 = 0);
+        let mut output = self.outputs.swap_remove(index);
+        let sample = fingerprint::sample(source, self.steps.iter().map(|step| step.from))?;
+        fingerprint::add_sample(&mut output.metadata, sample);
+        self.outputs = vec![Output::gguf(output.path, output.metadata, output.tensors)?];
+        Ok(())
+    }
+
+    /// The shards that an earlier run wrote for the same output in another number of files.
     pub fn superseded(&self) -> Vec<PathBuf> {
-        let Some(prefix) = self
-            .shard_prefix
-            .as_ref()
-            .filter(|_| self.resumes)
-            .and_then(|prefix| std::path::absolute(prefix).ok())
-        else {
-            return Vec::new();
-        };
-        let is_superseded = |path: &PathBuf| {
-            let Ok(found) = Reader::open(path) else { return false };
-            let (index, count) = shards::position(found.metadata());
-            let name = shards::path(&prefix, index.min(count) as usize, count as usize);
-            let is_ours = found.metadata().get(FINGERPRINT).is_some();
-            is_ours && count != self.outputs.len() as u64 && [hidden(&name, "pending"), name].contains(path)
-        };
-        let start = prefix.file_name().unwrap_or_default().to_string_lossy();
-        let entries =
-            prefix.parent().and_then(|folder| folder.read_dir().ok()).into_iter().flatten().flatten();
-        let alike =
-            entries.filter(|entry| entry.file_name().to_string_lossy().contains(&format!("{start}-")));
-        let mut paths = Vec::from_iter(alike.map(|entry| entry.path()).filter(is_superseded));
-        paths.sort();
-        paths
+        self.set.as_ref().map_or(Vec::new(), Set::superseded)
     }
 }
 
 /// Checks that no target would replace an input, under any name, and that all of them fit on the disk.
 pub(super) fn check<'a>(targets: &[Target], inputs: impl Iterator<Item = &'a Path>) -> Result<(), Error> {
-    let outputs =
-        || targets.iter().flat_map(|target| target.outputs.iter().map(|output| (output, target.resumes)));
+    let outputs = || {
+        targets.iter().flat_map(|target| target.outputs.iter().map(|output| (output, target.set.is_some())))
+    };
     let destinations =
         outputs().map(|(output, _)| Destination::new(&output.path)).collect::<Result<Vec<_>, _>>()?;
     let replaced =

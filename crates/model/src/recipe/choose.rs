@@ -25,7 +25,19 @@ pub(crate) struct Choice {
     pub format: Option<Format>,
     /// The format that was wanted, if the rows do not divide into its blocks.
     pub fell_back_from: Option<Format>,
+    pub decided_by: Decider,
     pub rule: String,
+}
+
+/// What has settled a tensor's type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Decider {
+    /// It is one of those that are copied.
+    Exclusion,
+    /// An option names it.
+    Override,
+    /// The preset's mixture, or its base type.
+    Preset,
 }
 
 /// Chooses for one tensor after another. The order matters, because mixtures count tensors.
@@ -67,13 +79,14 @@ impl<'a> Chooser<'a> {
     }
 
     pub fn choose(&mut self, tensor: &Tensor) -> Result<Choice, Error> {
-        let exactly = |format, rule: String| Choice { format, fell_back_from: None, rule };
+        let exactly =
+            |format, decided_by, rule: String| Choice { format, fell_back_from: None, decided_by, rule };
         let name = tensor.name.to_str_lossy();
         let Some(base) = self.preset.base else {
-            return Ok(exactly(None, "copied: the type is COPY".into()));
+            return Ok(exactly(None, Decider::Exclusion, "copied: the type is COPY".into()));
         };
         if let Some(reason) = self.exclusion(tensor, &name) {
-            return Ok(exactly(None, format!("copied: {reason}")));
+            return Ok(exactly(None, Decider::Exclusion, format!("copied: {reason}")));
         }
 
         let (role, matched) = (Role::of(&name), self.matching_override(&name)?);
@@ -88,21 +101,27 @@ impl<'a> Chooser<'a> {
             if !fits(tensor, format) {
                 return Err(unfit(format));
             }
-            return Ok(exactly(Some(for_weights(format)?), flag.into()));
+            return Ok(exactly(Some(for_weights(format)?), Decider::Override, flag.into()));
         }
 
-        let (wanted, rule) = match matched {
-            _ if !base.is_quantized() => (base, "base type".into()),
-            Some(entry) => (entry.format, pattern_flag(entry)),
-            None if self.options.pure => (base, "--pure".into()),
-            None => self.mixture(tensor, &name, role, base),
-        };
+        let is_head = role == Role::Head || (role == Role::Embedding && self.tied);
+        let ((wanted, rule), decided_by) =
+            match (matched, self.options.output_tensor_type.filter(|_| is_head)) {
+                _ if !base.is_quantized() => ((base, "base type".into()), Decider::Preset),
+                (Some(entry), _) => ((entry.format, pattern_flag(entry)), Decider::Override),
+                _ if self.options.pure => ((base, "--pure".into()), Decider::Preset),
+                (_, Some(format)) => ((format, HEAD_FLAG.into()), Decider::Override),
+                _ => (
+                    self.mixture(tensor, &name, if is_head { Role::Head } else { role }, base),
+                    Decider::Preset,
+                ),
+            };
         if fits(tensor, for_weights(wanted)?) {
-            return Ok(exactly(Some(wanted), rule));
+            return Ok(exactly(Some(wanted), decided_by, rule));
         }
         let smaller = smaller_blocks(wanted).ok_or_else(|| unfit(wanted))?;
         let format = if fits(tensor, smaller) { smaller } else { Format::F16 };
-        Ok(Choice { format: Some(format), fell_back_from: Some(wanted), rule })
+        Ok(Choice { format: Some(format), fell_back_from: Some(wanted), decided_by, rule })
     }
 
     fn exclusion(&self, tensor: &Tensor, name: &str) -> Option<String> {
@@ -127,10 +146,6 @@ impl<'a> Chooser<'a> {
     }
 
     fn mixture(&mut self, tensor: &Tensor, name: &str, role: Role, base: Format) -> (Format, String) {
-        let role = if role == Role::Embedding && self.tied { Role::Head } else { role };
-        if let (Role::Head, Some(format)) = (role, self.options.output_tensor_type) {
-            return (format, HEAD_FLAG.into());
-        }
         let (architecture, has_imatrix, seen) =
             (self.architecture, self.has_imatrix, self.seen.entry(role).or_default());
         let seen = std::mem::replace(seen, *seen + 1);

@@ -9,5 +9,6 @@ mod presets;
 mod rules;
 
 pub(crate) use architecture::Architecture;
+pub use choose::Decider;
 pub(crate) use choose::{Choice, Chooser, idle_overrides};
 pub use presets::Preset;
