@@ -6,9 +6,9 @@ use blockquant_model::Source;
 use rayon::prelude::*;
 use serde::Serialize;
 
-use crate::math::{divergence, exp, highest, log_softmax};
-use crate::network::{Multiplier, Network, Pass, Weights, batches};
-use crate::text::on_threads;
+use crate::math::{divergence, highest};
+use crate::network::{Head, Multiplier, Network, Pass, batches};
+use crate::threads::on_threads;
 use crate::{Error, Progress, Text};
 
 /// How many tokens' logits are held at a time.
@@ -61,40 +61,9 @@ pub struct Divergence {
     pub top_token_agreement: f64,
 }
 
-/// Turns the last layer's output into logits.
-pub(crate) struct Head {
-    pub weights: Weights,
-    cap: Option<f32>,
-}
-
-impl Head {
-    pub fn new(network: &Network) -> Result<Self, Error> {
-        let mut weights = Weights::EMPTY;
-        network
-            .load(network.head()?, 0, &mut weights)
-            .map(|()| Self { weights, cap: network.shape.logit_cap })
-    }
-
-    /// The logarithm of each token's probability, for each row.
-    pub fn predict(
-        &self,
-        multiplier: &mut Multiplier,
-        hidden: &[f32],
-        out: &mut Vec<f32>,
-    ) -> Result<(), Error> {
-        multiplier.multiply(hidden, &self.weights, out)?;
-        out.par_chunks_mut(self.weights.rows).for_each(|row| {
-            if let Some(cap) = self.cap {
-                row.iter_mut().for_each(|logit| *logit = cap - 2.0 * cap / (1.0 + exp(2.0 * *logit / cap)));
-            }
-            log_softmax(row);
-        });
-        Ok(())
-    }
-}
-
 /// The tokens of a text's first chunk, and the logarithm of every token's probability after each: for checking the
 /// forward pass against another.
+#[doc(hidden)]
 pub fn logits(model: &Path, text: &Text) -> Result<(Vec<u32>, Vec<f32>), Error> {
     let (source, progress) = (Source::open(model, text.on_download.as_ref())?, Progress::default());
     let network = Network::new(&source)?;

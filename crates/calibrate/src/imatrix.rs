@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 use crate::network::{Network, Observer, Pass, Weights, batches};
-use crate::text::on_threads;
+use crate::threads::on_threads;
 use crate::{Error, Progress, Text};
 
 /// What went into an importance matrix.

@@ -9,7 +9,6 @@
 //! # Ok::<(), blockquant_calibrate::Error>(())
 //! ```
 
-mod budget;
 mod error;
 mod evaluate;
 mod feedback;
@@ -18,14 +17,16 @@ mod math;
 mod network;
 mod prepare;
 mod progress;
-mod sensitivity;
+mod run;
+mod sizing;
 mod text;
+mod threads;
 mod tokenizer;
 
-pub use budget::Size;
 pub use error::Error;
 pub use evaluate::{Divergence, Evaluation, Score, evaluate, logits};
 pub use imatrix::{Calibration, Coverage, calibrate};
 pub use prepare::{Prepared, Refinements, prepare};
 pub use progress::Progress;
+pub use sizing::Size;
 pub use text::Text;

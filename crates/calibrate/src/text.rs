@@ -51,22 +51,13 @@ impl Text {
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
         let tokenizer = Tokenizer::new(&network.source.metadata)?;
         let mut tokens = Vec::from_iter(tokenizer.start);
-        tokens.extend(tokenizer.encode(text.strip_suffix('\n').unwrap_or(&text))?);
+        let wanted = self.chunks.map_or(usize::MAX, |chunks| chunks.get().saturating_mul(context));
+        tokens.extend(tokenizer.encode(text.strip_suffix('\n').unwrap_or(&text), wanted)?);
         if tokens.len() < context {
             return Err(Error::ShortText { path: path.clone(), tokens: tokens.len(), context });
         }
-        tokens.truncate(context * (tokens.len() / context).min(self.chunks.map_or(usize::MAX, usize::from)));
+        tokens.truncate(wanted.min(tokens.len() / context * context));
         tokens.chunks_mut(context).for_each(|chunk| chunk[0] = tokenizer.start.unwrap_or(chunk[0]));
         Ok(tokens)
     }
-}
-
-/// Runs some work on this many threads, or on one for each processor.
-pub(crate) fn on_threads<T: Send>(
-    threads: Option<NonZeroUsize>,
-    work: impl FnOnce() -> Result<T, Error> + Send,
-) -> Result<T, Error> {
-    let count = threads.map_or(0, usize::from).min(1024);
-    let pool = rayon::ThreadPoolBuilder::new().num_threads(count).build();
-    pool.map_err(|cause| blockquant::Error::Threads { count, cause: cause.to_string() })?.install(work)
 }

@@ -9,11 +9,19 @@ use crate::Error;
 
 /// The type of token that is matched in text before anything else.
 const USER_DEFINED: u64 = 4;
+/// About how many bytes are tokenized at a time, which takes sixty times as many.
+const PART: usize = 1 << 20;
+
+/// Each is about four times what the largest vocabularies have.
+const MAX_TOKENS: usize = 1 << 20;
+const MAX_MERGES: usize = 1 << 21;
+const MAX_SQUARED_LENGTHS: usize = 1 << 27;
 
 pub(crate) struct Tokenizer {
     inner: tokenizers::Tokenizer,
     /// What every text starts with.
     pub start: Option<u32>,
+    adds_space: bool,
 }
 
 struct Keys<'a>(&'a Metadata);
@@ -51,10 +59,19 @@ fn failure(cause: impl ToString) -> Error {
 impl Tokenizer {
     pub fn new(metadata: &Metadata) -> Result<Self, Error> {
         let keys = Keys(metadata);
+        for (key, limit) in [("tokens", MAX_TOKENS), ("merges", MAX_MERGES)] {
+            if matches!(keys.get(key), Some(Value::Array(all)) if all.len() > limit) {
+                return Err(failure(format!("it has more than {limit} {key}")));
+            }
+        }
         let tokens = keys.list("tokens", text);
         let ids = HashMap::from_iter(tokens.iter().map(String::as_str).zip(0..));
         let (mut definition, starts) = match &keys.text("model")[..] {
             "gpt2" => byte_level(&keys)?,
+            // Every way to cut a piece in two may be a merge.
+            "llama" if tokens.iter().map(|token| token.len().pow(2)).sum::<usize>() > MAX_SQUARED_LENGTHS => {
+                return Err(failure("its pieces are too long"));
+            }
             "llama" => (pieces(&keys, &tokens, &ids), true),
             other => return Err(failure(format!("its model is {other:?}, not gpt2 or llama"))),
         };
@@ -70,12 +87,22 @@ impl Tokenizer {
         definition["model"]["vocab"] = Json::from_iter(tokens.iter().map(|token| (token, ids[&token[..]])));
         let start = keys.get("bos_token_id").and_then(Value::as_count).map_or(1, |id| id as u32);
         let inner = tokenizers::from_str(&definition.to_string()).map_err(failure)?;
-        Ok(Self { inner, start: keys.flag("add_bos_token", starts).then_some(start) })
+        let adds_space = keys.text("model") == "llama" && keys.flag("add_space_prefix", true);
+        Ok(Self { inner, adds_space, start: keys.flag("add_bos_token", starts).then_some(start) })
     }
 
-    pub fn encode(&self, text: &str) -> Result<Vec<u32>, Error> {
-        let encodings = self.inner.encode(text, &Default::default()).wait().map_err(failure)?;
-        Ok(encodings.iter().flat_map(|encoding| encoding.ids()).copied().collect())
+    /// All the tokens, or at least `wanted`.
+    pub fn encode(&self, mut text: &str, wanted: usize) -> Result<Vec<u32>, Error> {
+        let (mut tokens, is_gap) = (Vec::new(), |run: &[u8]| matches!(run, [b'a'..=b'z', b' ', b'a'..=b'z']));
+        while !text.is_empty() && tokens.len() < wanted {
+            // A token starts at a space between two words, so the parts give what the whole would.
+            let gap = text.as_bytes().windows(3).skip(PART).position(is_gap).map(|place| PART + place + 1);
+            let (part, rest) = text.split_at(gap.unwrap_or(text.len()));
+            let encodings = self.inner.encode(part, &Default::default()).wait().map_err(failure)?;
+            tokens.extend(encodings.iter().flat_map(|encoding| encoding.ids()));
+            text = if self.adds_space { rest.get(1..).unwrap_or_default() } else { rest };
+        }
+        Ok(tokens)
     }
 }
 
@@ -111,4 +138,24 @@ fn pieces(keys: &Keys, tokens: &[String], ids: &HashMap<&str, u32>) -> Json {
         "normalizer": {"type": "Sequence", "normalizers": Json::from_iter(prefix.into_iter().chain([spaces]))},
         "model": {"merges": Json::from_iter(merges.map(|(left, right)| json!([left, right]))), "byte_fallback": true},
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use blockquant_model::Source;
+
+    use super::*;
+
+    #[test]
+    fn the_parts_of_a_long_text_give_the_tokens_of_the_whole() {
+        for name in ["llama3", "mistral", "gemma3"] {
+            let folder = format!("{}/../cli/tests/checkpoints/{name}", env!("CARGO_MANIFEST_DIR"));
+            let tokenizer = Tokenizer::new(&Source::open(folder.as_ref(), None).unwrap().metadata).unwrap();
+            let text = "the weights share a scale\n".repeat(PART / 25);
+            let whole = tokenizer.inner.encode(&text[..], &Default::default()).wait().unwrap();
+            let whole = Vec::from_iter(whole.iter().flat_map(|encoding| encoding.ids()).copied());
+            assert!(tokenizer.encode(&text, usize::MAX).unwrap() == whole, "{name}");
+            assert!(tokenizer.encode(&text, 1).unwrap().len() < whole.len());
+        }
+    }
 }

@@ -19,6 +19,9 @@ pub struct Arguments {
     /// Also write a page with a heat map and the sizes
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
+    /// How many threads work [default: one for each processor]
+    #[arg(long, short)]
+    threads: Option<std::num::NonZeroUsize>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -27,6 +30,7 @@ pub struct Arguments {
 pub fn run(arguments: Arguments, job: &Job, out: &mut impl Write) -> anyhow::Result<()> {
     let mut options = CompareOptions::default();
     (options.imatrix, options.on_download) = (arguments.imatrix, job.downloads());
+    options.threads = arguments.threads;
     let found = blockquant_model::compare(&arguments.base, &arguments.other, &options)?;
     if let Some(path) = &arguments.html {
         job.start()?;

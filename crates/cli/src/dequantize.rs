@@ -19,6 +19,9 @@ pub struct Arguments {
     /// Write only the tensors whose whole name matches; repeatable
     #[arg(long, value_name = "REGEX")]
     tensor: Vec<String>,
+    /// How many threads work [default: one for each processor]
+    #[arg(long, short)]
+    threads: Option<std::num::NonZeroUsize>,
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
@@ -28,6 +31,7 @@ pub fn run(arguments: Arguments, job: &Job, out: &mut impl Write) -> anyhow::Res
     let mut wanted = Dequantization::default();
     (wanted.format, wanted.tensors, wanted.on_download) =
         (arguments.format, arguments.tensor, job.downloads());
+    wanted.threads = arguments.threads;
     let plan = Plan::dequantize(&arguments.input, &arguments.output, &wanted)?;
     let report = plan.report();
     job.write(&plan, report.totals.weights)?;

@@ -47,17 +47,22 @@ pub fn run(arguments: Arguments, out: &mut impl Write) -> anyhow::Result<()> {
     Ok(())
 }
 
+const LONGEST: usize = 80;
+
+fn shortened(mut text: String, longest: usize) -> String {
+    if let Some((end, _)) = text.char_indices().nth(longest) {
+        text.replace_range(end.., "...");
+    }
+    text
+}
+
 fn describe(key: String, value: &Value) -> [String; 3] {
-    const LONGEST: usize = 80;
-    let (kind, mut text) = match value {
+    let (kind, text) = match value {
         Value::Array(array) => {
             let elements = Vec::from_iter(array.iter().take(LONGEST).map(|element| element.to_string()));
             (value.to_string(), format!("[{}]", elements.join(", ")))
         }
         _ => (value.kind().name().into(), value.to_string()),
     };
-    if let Some((end, _)) = text.char_indices().nth(LONGEST) {
-        text.replace_range(end.., "...");
-    }
-    [key, kind, text]
+    [shortened(key, 4 * LONGEST), kind, shortened(text, LONGEST)]
 }

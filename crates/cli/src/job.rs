@@ -71,6 +71,10 @@ impl Job {
         plan.run(progress).map(|()| progress.shards_kept())
     }
 
+    pub(crate) fn end(&self) {
+        *lock(&self.state) = State::Reading;
+    }
+
     pub(crate) fn downloads(&self) -> Option<DownloadWatcher> {
         let download = self.download.clone();
         Some(DownloadWatcher::new(move |file, done, total| {

@@ -95,6 +95,7 @@ fn check_environment() -> anyhow::Result<()> {
 
 fn dispatch(program: &OsString, matches: &ArgMatches) -> anyhow::Result<()> {
     check_environment()?;
+    interrupt::survive_size_limit();
     let mut out = io::BufWriter::new(io::stdout().lock());
     match Command::from_arg_matches(matches)? {
         Command::Model(command) => out.write_all(&progress::watch(|job| command.run(matches, job))?)?,

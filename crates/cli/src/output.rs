@@ -31,8 +31,32 @@ pub fn count(number: usize, noun: &str) -> String {
 }
 
 pub fn json(out: &mut impl Write, value: &impl serde::Serialize) -> io::Result<()> {
-    serde_json::to_writer_pretty(&mut *out, value)?;
+    serde_json::to_writer_pretty(WithoutControls(&mut *out), value)?;
     writeln!(out)
+}
+
+/// JSON allows the control characters from DEL on as they are, and some terminals obey those.
+struct WithoutControls<W>(W);
+
+impl<W: Write> Write for WithoutControls<W> {
+    /// serde_json writes whole characters.
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let mut done = 0;
+        for (place, &byte) in bytes.iter().enumerate() {
+            let start = match byte {
+                0x7f => place,
+                0x80..=0x9f if bytes[..place].ends_with(&[0xc2]) => place - 1,
+                _ => continue,
+            };
+            self.0.write_all(&bytes[done..start]).and_then(|()| write!(self.0, "\\u{byte:04x}"))?;
+            done = place + 1;
+        }
+        self.0.write_all(&bytes[done..]).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
 }
 
 /// Writes aligned columns. A heading that starts with `>` is aligned to the right.

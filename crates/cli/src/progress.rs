@@ -37,6 +37,7 @@ pub fn watch<T>(work: impl FnOnce(&Job) -> anyhow::Result<T>) -> anyhow::Result<
         let _running = running;
         work(job)
     });
+    job.end();
     bar.finish_and_clear();
     result
 }

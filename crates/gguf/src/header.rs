@@ -118,6 +118,8 @@ impl Layout {
             extents.push(offset..offset + bytes);
             offset += bytes.next_multiple_of(alignment);
         }
+        Fault::check_limit("the number of metadata keys", metadata.iter().len() as u64, MAX_ENTRIES)?;
+        Fault::check_limit("the header's size in bytes", header.len() as u64, MAX_HEADER_BYTES)?;
         let data_start = (header.len() as u64).next_multiple_of(alignment);
         extents.iter_mut().for_each(|extent| *extent = extent.start + data_start..extent.end + data_start);
         Ok(Self { header, extents, file_len: data_start + offset })

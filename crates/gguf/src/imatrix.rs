@@ -12,6 +12,10 @@ use crate::header::MAGIC;
 use crate::input::{self, Input};
 use crate::{Error, Fault, MAX_ENTRIES, Reader, Value, positioned};
 
+/// Of all entries together: five times what a model of a trillion weights has.
+const MAX_VALUES: u64 = 1 << 31;
+const MAX_MATRICES: u64 = 1 << 22;
+
 /// The mean squared activation of each input column of each weight.
 ///
 /// Values are read when they are asked for: with many experts, an imatrix takes a gigabyte.
@@ -51,6 +55,8 @@ impl Imatrix {
             (_, _, MAGIC) => Self::from_gguf(Reader::open(path)?)?,
             (file, len, _) => within(path, || Self::from_legacy(path, file, len))?,
         };
+        let values = imatrix.entries.values().map(Entry::elements).sum();
+        within(path, || Fault::check_limit("the number of values", values, MAX_VALUES))?;
         let mut buffer = vec![0.0; 1 << 16];
         for (name, entry) in &imatrix.entries {
             imatrix.check_values(name.as_ref(), entry, &mut buffer)?;
@@ -109,6 +115,9 @@ impl Imatrix {
         let path = reader.path().to_owned();
         let indices: HashMap<&[u8], usize> =
             reader.tensors().iter().map(|tensor| &tensor.name[..]).zip(0..).collect();
+        let counts = reader.tensors().iter().filter(|tensor| tensor.name.ends_with(b".counts"));
+        let matrices = counts.map(|tensor| tensor.elements()).sum();
+        within(&path, || Fault::check_limit("the number of matrices", matrices, MAX_MATRICES))?;
         let mut entries = BTreeMap::new();
         for tensor in reader.tensors() {
             let Some(name) = tensor.name.strip_suffix(b".in_sum2").or(tensor.name.strip_suffix(b".counts"))
@@ -182,10 +191,7 @@ fn gguf_entry(reader: &Reader, name: &[u8], sums_and_counts: Option<(usize, usiz
     if [sums.kind, counts.kind] != [Format::F32.into(); 2] {
         return refuse(format!("is stored as {} and {}, not as F32", sums.kind, counts.kind));
     }
-    if sums.elements() == 0
-        || counts.elements() > MAX_ENTRIES
-        || !sums.elements().is_multiple_of(counts.elements())
-    {
+    if sums.elements() == 0 || !sums.elements().is_multiple_of(counts.elements()) {
         return refuse(format!(
             "has sums of shape {:?}, which do not fit counts of shape {:?}",
             sums.shape, counts.shape

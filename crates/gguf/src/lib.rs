@@ -27,6 +27,7 @@ mod header;
 mod imatrix;
 mod input;
 mod metadata;
+#[doc(hidden)]
 pub mod positioned;
 mod reader;
 pub mod shards;

@@ -3,7 +3,7 @@
 mod common;
 
 use blockquant::{Encoder, Error, F8_E4M3, Format, Search, bf16, f16};
-use common::inputs::{Random, cases, error, odd};
+use common::inputs::{Random, cases, error, hash, odd};
 use common::{decode, encode, formats_and_searches, round_trip};
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -152,4 +152,21 @@ fn best_keeps_a_small_weight_in_a_dominant_column() {
         let kept = round_trip(format, Search::Best, &values, Some(&importance))[40];
         assert!((kept / values[40] - 1.0).abs() < 0.1, "{format}: {kept}");
     }
+}
+
+/// Recorded on x86-64, so that another kind of CPU is held to the same bytes. A change to a search changes these.
+#[test]
+fn our_own_searches_write_the_same_bytes_on_every_cpu() {
+    let hashes = [Search::Best, Search::Quick].map(|search| {
+        let mut all = Vec::new();
+        for (format, case) in
+            common::block_formats().flat_map(|format| cases().into_iter().map(move |case| (format, case)))
+        {
+            for importance in [None, Some(&case.importance[..])] {
+                all.extend(encode(format, search, &case.values, importance).unwrap_or_default());
+            }
+        }
+        hash(&all)
+    });
+    assert_eq!(hashes, ["d1e9e445278dee87", "8e36d1e38cc74279"]);
 }

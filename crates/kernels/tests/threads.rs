@@ -25,7 +25,7 @@ fn threads_change_neither_bytes_nor_errors() {
             assert!(decoded == common::decode(format, &alone), "{format}");
         }
     }
-    (values[70_001], values[150_000]) = (f32::NAN, f32::INFINITY);
+    (values[9], values[70_001], values[150_000]) = (1e30, f32::NAN, f32::INFINITY);
     let (encoder, mut out) =
         (Encoder::new(Format::Q8_0), vec![1; Format::Q8_0.bytes_for(values.len()).unwrap()]);
     let result = context.encode(&encoder, Format::F32, cast_slice(&values), &mut out);

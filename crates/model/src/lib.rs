@@ -18,6 +18,8 @@ mod error;
 mod fingerprint;
 mod inspect;
 mod options;
+mod overrides;
+#[doc(hidden)]
 pub mod page;
 mod pieces;
 mod pipeline;
@@ -29,9 +31,13 @@ mod source;
 pub use compare::{CompareOptions, Comparison, Distance, Side, TensorDistance, compare};
 pub use error::Error;
 pub use inspect::{FileSummary, Inspection, TensorSummary, inspect};
-pub use options::{KeyOverride, Options, Shard, TypeOverride, parse_tensor_type};
+pub use options::{Options, Shard};
+pub use overrides::{KeyOverride, TypeOverride, parse_tensor_type};
 pub use pipeline::Progress;
-pub use plan::{Dequantization, MAX_WEIGHTED_ROW, Plan, check_distinct};
+pub use plan::{Dequantization, MAX_WEIGHTED_ROW, Plan};
 pub use recipe::{Decider, Preset};
 pub use report::{Fallback, Report, TensorReport, Totals, TypeTotal};
-pub use source::{DownloadWatcher, Source, pre_tokenizer};
+pub use source::{DownloadWatcher, Source};
+// Like `page`, these serve blockquant's other crates.
+#[doc(hidden)]
+pub use {plan::check_distinct, source::pre_tokenizer};

@@ -44,6 +44,9 @@ pub struct Report {
 /// What happens to one tensor.
 #[derive(Debug, Serialize)]
 pub struct TensorReport {
+    /// Its index among the tensors of [the source](Plan::source).
+    #[serde(skip)]
+    pub source_index: usize,
     /// Its name in the output.
     pub name: String,
     /// Its dimensions, the row length first.
@@ -155,6 +158,7 @@ impl Plan {
                 fallback.weights += target.elements();
             }
             tensors.push(TensorReport {
+                source_index: step.from,
                 name: target.name.to_string(),
                 shape: target.shape.clone(),
                 source_type: self.source_of(step).kind.to_string(),

@@ -136,7 +136,8 @@ impl<'py> Array<'py> {
             _ if dtype.is_native_byteorder() == Some(false) => None,
             (b'f', 4) => Some(Format::F32),
             (b'e', 2) => Some(Format::F16),
-            (_, 2) if dtype.kind() == b'V' && dtype.to_string().contains("bfloat16") => Some(Format::BF16),
+            (_, 2) if dtype.typeobj().name().is_ok_and(|name| name == "bfloat16") => Some(Format::BF16),
+            (b'V', 2) if dtype.names().is_some_and(|names| names == ["bfloat16"]) => Some(Format::BF16),
             _ => None,
         }
     }
@@ -179,7 +180,7 @@ impl<'py> Array<'py> {
     /// Only for what [`Array::empty`] and [`Array::output`] give, as nothing else that the call uses is in those.
     pub fn data_mut<T: Pod>(&mut self) -> &mut [T] {
         assert!(self.is_writable());
-        // SAFETY: as for `data`.
+        // SAFETY: as for `data`. New memory comes from C, with bytes that are arbitrary but fixed, and is only written.
         unsafe { &mut *self.span() }
     }
 

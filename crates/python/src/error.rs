@@ -1,10 +1,11 @@
 //! Errors as Python's own exceptions.
 
-use std::io;
+use std::io::{self, ErrorKind};
+use std::path::Path;
 
 use blockquant_gguf::Fault;
 use pyo3::PyErr;
-use pyo3::exceptions::{PyMemoryError, PyRuntimeError, PyTypeError, PyValueError};
+use pyo3::exceptions::{PyMemoryError, PyOSError, PyTypeError, PyValueError};
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -42,37 +43,55 @@ impl From<Error> for PyErr {
             };
         }
         match (system_error(&error), error.downcast_ref()) {
-            (Some(kind), _) => io::Error::new(kind, message).into(),
+            // Python picks the subclass by the number.
+            (Some((_, Some(number), path)), _) if cfg!(unix) => {
+                let cause = io::Error::from_raw_os_error(number).to_string();
+                let cause = cause.split(" (os error").next().unwrap_or_default().to_owned();
+                PyOSError::new_err((number, cause, path.map(|path| path.as_os_str().to_owned())))
+            }
+            (Some((kind, ..)), _) => io::Error::new(kind, message).into(),
             (_, Some(blockquant::Error::TooLarge)) => PyMemoryError::new_err(message),
-            (_, Some(blockquant::Error::Threads { .. })) => PyRuntimeError::new_err(message),
+            (_, Some(blockquant::Error::Threads { .. })) => PyOSError::new_err(message),
             _ => PyValueError::new_err(message),
         }
     }
 }
 
-/// What went wrong, if it is the system that failed rather than the data.
-fn system_error(error: &anyhow::Error) -> Option<io::ErrorKind> {
+/// The kind of a failure of the system, with its number and its file if the system gave one.
+type Failure<'a> = (ErrorKind, Option<i32>, Option<&'a Path>);
+
+fn system_error(error: &anyhow::Error) -> Option<Failure<'_>> {
     use blockquant_calibrate::Error as Run;
-    use blockquant_model::Error as Model;
-    let of_file = |error: &blockquant_gguf::Error| match &error.fault {
-        Fault::Io(cause) => Some(cause.kind()),
-        Fault::ReadOnly => Some(io::ErrorKind::PermissionDenied),
-        Fault::MissingShard { .. } => Some(io::ErrorKind::NotFound),
-        Fault::NoSpace { .. } | Fault::NotAFile | Fault::Shrank => Some(io::ErrorKind::Other),
-        _ => None,
-    };
-    let of_model = |error: &Model| match error {
-        Model::File(error) => of_file(error),
-        Model::Io { cause, .. } => Some(cause.kind()),
-        Model::Hub { .. } | Model::Busy(_) => Some(io::ErrorKind::Other),
-        _ => None,
-    };
-    let kind = match error.downcast_ref() {
+    match error.downcast_ref() {
         Some(Run::Model(error)) => of_model(error),
         Some(Run::File(error)) => of_file(error),
-        Some(Run::Io { cause, .. }) => Some(cause.kind()),
+        Some(Run::Io { path, cause }) => of_call(cause, path),
         _ => error.downcast_ref().and_then(of_model).or_else(|| error.downcast_ref().and_then(of_file)),
+    }
+}
+
+fn of_model(error: &blockquant_model::Error) -> Option<Failure<'_>> {
+    use blockquant_model::Error as Model;
+    match error {
+        Model::File(error) => of_file(error),
+        Model::Io { path, cause } => of_call(cause, path),
+        Model::Hub { .. } | Model::Busy(_) => Some((ErrorKind::Other, None, None)),
+        _ => None,
+    }
+}
+
+fn of_file(error: &blockquant_gguf::Error) -> Option<Failure<'_>> {
+    let kind = match &error.fault {
+        Fault::Io(cause) => return of_call(cause, &error.path),
+        Fault::ReadOnly => ErrorKind::PermissionDenied,
+        Fault::MissingShard { .. } => ErrorKind::NotFound,
+        Fault::NoSpace { .. } | Fault::NotAFile | Fault::Shrank => ErrorKind::Other,
+        _ => return None,
     };
-    // That is text which is not UTF-8.
-    kind.filter(|&kind| kind != io::ErrorKind::InvalidData)
+    Some((kind, None, None))
+}
+
+/// Invalid data is text that is not UTF-8.
+fn of_call<'a>(cause: &io::Error, path: &'a Path) -> Option<Failure<'a>> {
+    (cause.kind() != ErrorKind::InvalidData).then(|| (cause.kind(), cause.raw_os_error(), Some(path)))
 }

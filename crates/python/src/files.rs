@@ -105,7 +105,16 @@ impl Mapped {
 
 /// Dropping one that is not finished removes its file.
 #[pyclass]
-pub struct Output(Option<Writer>);
+pub struct Output {
+    writer: Option<Writer>,
+    process: u32,
+}
+
+impl Drop for Output {
+    fn drop(&mut self) {
+        self.discard();
+    }
+}
 
 fn closed() -> crate::error::Error {
     bad_value("the writer is closed")
@@ -123,11 +132,13 @@ impl Output {
             Ok(Tensor::new(metadata::bytes(name)?, shape, codec::tensor_type(kind)?))
         });
         let tensors = tensors.collect::<Result<Vec<_>>>()?;
-        Ok(Self(Some(Writer::create(path, &metadata::from_entries(&entries)?, &tensors)?)))
+        let writer = Some(Writer::create(path, &metadata::from_entries(&entries)?, &tensors)?);
+        Ok(Self { writer, process: std::process::id() })
     }
 
     fn write(&self, py: Python, index: usize, data: &Bound<PyAny>) -> Result<()> {
-        let (writer, data) = (self.0.as_ref().ok_or_else(closed)?, Array::of(data, |_| false, "contiguous")?);
+        let (writer, data) =
+            (self.writer.as_ref().ok_or_else(closed)?, Array::of(data, |_| false, "contiguous")?);
         for (offset, piece) in (0..).step_by(PIECE).zip(data.data().chunks(PIECE)) {
             py.detach(|| writer.write_at(index, offset, piece))?;
             py.check_signals()?;
@@ -136,11 +147,12 @@ impl Output {
     }
 
     fn finish(&mut self, py: Python) -> Result<()> {
-        let writer = self.0.take().ok_or_else(closed)?;
+        let writer = self.writer.take().ok_or_else(closed)?;
         Ok(py.detach(|| writer.finish()?.publish())?)
     }
 
     fn discard(&mut self) {
-        self.0 = None;
+        // After a fork, the file is still the parent's.
+        std::mem::forget(self.writer.take().filter(|_| self.process != std::process::id()));
     }
 }

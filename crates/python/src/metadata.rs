@@ -19,6 +19,9 @@ pub fn text<'py>(py: Python<'py>, bytes: &[u8]) -> PyResult<Bound<'py, PyAny>> {
 }
 
 pub fn bytes(text: &Bound<PyAny>) -> PyResult<Vec<u8>> {
+    if let Ok(bytes) = text.cast::<PyBytes>() {
+        return Ok(bytes.as_bytes().into());
+    }
     text.cast::<PyString>()?.call_method1("encode", ("utf-8", "surrogateescape"))?.extract()
 }
 

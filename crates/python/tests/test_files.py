@@ -1,6 +1,7 @@
 """The reader and the writer, against gguf-py."""
 
 import json
+import os
 from pathlib import Path
 
 import gguf
@@ -100,8 +101,9 @@ def test_a_failed_writer_leaves_the_old_file(tmp_path):
 
 
 def test_bad_files_are_named(tmp_path):
-    with pytest.raises(FileNotFoundError, match="absent.gguf"):
+    with pytest.raises(FileNotFoundError) as raised:
         bq.Reader(tmp_path / "absent.gguf")
+    assert "absent.gguf" in str(raised.value)
     path = tmp_path / "m.gguf"
     bq.write_gguf(path, {}, {"a": np.ones(1 << 12)})
     tensor = bq.Reader(path).tensors["a"]
@@ -111,3 +113,18 @@ def test_bad_files_are_named(tmp_path):
             call()
     with pytest.raises(ValueError, match="m.gguf.*truncated"):
         bq.Reader(path)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_writer_survives_a_fork_and_a_second_close_and_warns_of_none(tmp_path):
+    with bq.Writer(tmp_path / "m.gguf", {"a": b"\xff", "b": np.ones(2, ">u8")}, {}) as writer:
+        if hasattr(os, "fork"):
+            if not (child := os.fork()):
+                writer.__exit__(SystemExit)
+                os._exit(0)
+            os.waitpid(child, 0)
+        writer.close()
+    metadata = bq.Reader(tmp_path / "m.gguf").metadata
+    assert (metadata["a"], metadata["b"].dtype) == ("\udcff", "u8")
+    with pytest.warns(RuntimeWarning, match="not closed"):
+        bq.Writer(tmp_path / "other.gguf", {}, {})

@@ -1,5 +1,6 @@
-//! Rewrites `crates/kernels/tests/fixtures`. From this folder: `cargo run --release LLAMA_CPP_BIN_DIR`,
-//! where llama.cpp is f5e6915, built on x86-64 with its default flags.
+//! Rewrites `crates/kernels/tests/fixtures`. From this folder:
+//! `cargo run --release --example record LLAMA_CPP_BIN_DIR`, where
+//! llama.cpp is f5e6915, built on x86-64 with its default flags.
 
 mod ggml;
 #[path = "../../../crates/kernels/tests/common/inputs.rs"]

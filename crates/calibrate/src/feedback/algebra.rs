@@ -25,7 +25,10 @@ pub fn correlate(left: MatRef<f32>, right: MatRef<f32>, lower_only: bool) -> Mat
     by_rows(out.as_mut(), STRIP, |first, strip| {
         let left = left.subcols(first, strip.nrows()).transpose();
         let len = if lower_only { first + strip.nrows() } else { strip.ncols() };
-        matmul(strip.subcols_mut(0, len), Accum::Replace, left, right.subcols(0, len), 1.0, Par::Seq);
+        by_rows(strip.subcols_mut(0, len).transpose_mut(), 4 * STRIP, |column, tile| {
+            let right = right.subcols(column, tile.nrows());
+            matmul(tile.transpose_mut(), Accum::Replace, left, right, 1.0, Par::Seq);
+        });
     });
     out
 }

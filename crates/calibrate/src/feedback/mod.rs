@@ -10,25 +10,29 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
 use blockquant::{Feedback, Format};
-use blockquant_gguf::Writer;
+use blockquant_gguf::{Imatrix, Tensor, Writer};
 use covariance::Covariance;
 use drift::Drift;
 use factor::Factor;
 use faer::MatRef;
 
-use crate::evaluate::Head;
-use crate::network::{Half, Multiplier, Network, Observer, Pass, Weights};
-use crate::{Error, Progress, Text};
+use crate::network::{Half, Head, Multiplier, Network, Observer, Pass, Weights};
+use crate::run::Run;
+use crate::{Error, Progress};
 
 /// Longer rows would need gigabytes for their covariance.
-pub(crate) const MAX_COLUMNS: u64 = 32_768;
+const MAX_COLUMNS: u64 = 32_768;
+
+/// Whether a tensor's input has been seen, and its covariance would fit in memory.
+pub(crate) fn can_treat(imatrix: Option<&Imatrix>, tensor: &Tensor) -> bool {
+    tensor.dim(0) <= MAX_COLUMNS && imatrix.is_some_and(|imatrix| imatrix.entries.contains_key(&tensor.name))
+}
 
 /// By a tensor's index in the source: its format, and its index in the file that takes it.
 pub(crate) type Treated = HashMap<usize, (Format, usize)>;
 
 pub(crate) fn quantize(
-    network: &Network,
-    (tokens, text): (&[u32], &Text),
+    Run { network, tokens, text }: &Run,
     treated: &Treated,
     file: &Writer,
     progress: &Progress,

@@ -1,6 +1,8 @@
 //! A forward pass, only as much as calibrating and evaluating need: whole chunks, and one matrix in memory at a time.
 
 mod attention;
+mod head;
+mod multiplier;
 mod pass;
 mod shape;
 
@@ -8,7 +10,9 @@ use std::collections::HashMap;
 
 use blockquant::{Format, Matrix};
 use blockquant_model::Source;
-pub(crate) use pass::{Half, Multiplier, Observer, Pass, copy};
+pub(crate) use head::Head;
+pub(crate) use multiplier::Multiplier;
+pub(crate) use pass::{Half, Observer, Pass, copy};
 use rayon::prelude::*;
 pub(crate) use shape::Family;
 use shape::Shape;
@@ -16,7 +20,7 @@ use shape::Shape;
 use crate::Error;
 
 pub(crate) const EMBEDDING: &str = "token_embd.weight";
-const HEAD: &str = "output.weight";
+pub(crate) const HEAD: &str = "output.weight";
 
 /// About how many tokens go through the layers together, where nothing needs all at once.
 const BATCH: usize = 4096;

@@ -1,11 +1,10 @@
 //! The layers. Every matrix is shown to an [`Observer`], with its input, before it is used.
 
-use blockquant::{Context, Encoder, Format, Route, View};
 use rayon::prelude::*;
 
 use super::attention::{angles, attend, rotate};
 use super::shape::Family;
-use super::{EMBEDDING, Network, Weights};
+use super::{EMBEDDING, Multiplier, Network, Weights};
 use crate::math::{gelu, silu, softmax, sum_by, widely};
 use crate::{Error, Progress, Text};
 
@@ -28,46 +27,6 @@ pub(crate) enum Half {
 
 impl Half {
     pub const BOTH: [Self; 2] = [Self::Attention, Self::FeedForward];
-}
-
-pub(crate) struct Multiplier {
-    context: Context,
-    exact: bool,
-    rounded: Vec<f32>,
-}
-
-impl Multiplier {
-    pub fn new(exact: bool) -> Result<Self, Error> {
-        Ok(Self { context: Context::with_threads(rayon::current_num_threads())?, exact, rounded: Vec::new() })
-    }
-
-    pub fn multiply(&mut self, input: &[f32], weights: &Weights, out: &mut Vec<f32>) -> Result<(), Error> {
-        let (tokens, mut input) = (input.len() / weights.columns, input);
-        if !self.exact && weights.format.block_len() == Format::Q8_K.block_len() {
-            // For these, llama.cpp gives 256 activations one scale, which loses more than our own rounding.
-            self.rounded.resize(input.len(), 0.0);
-            input
-                .par_chunks(64 * 256)
-                .zip(self.rounded.par_chunks_mut(64 * 256))
-                .try_for_each(|(values, rounded)| {
-                    let blocks =
-                        &mut [0; 64 * Format::Q8_K.block_bytes()][..Format::Q8_K.bytes_for(values.len())?];
-                    Encoder::new(Format::Q8_K)
-                        .encode(values, blocks)
-                        .and_then(|()| Format::Q8_K.decode(blocks, rounded))
-                })
-                .map_err(|_| Error::NotFinite("the input of a layer".into()))?;
-            input = &self.rounded;
-        }
-        out.resize(tokens * weights.rows, 0.0);
-        let route = if self.exact { Route::F32 } else { Route::Int8 };
-        Ok(self.context.matmul(
-            View::new(input, &[tokens, weights.columns])?,
-            &weights.matrix()?,
-            route,
-            out,
-        )?)
-    }
 }
 
 /// Runs chunks through a network, in memory that is kept from one batch to the next.
@@ -323,12 +282,16 @@ impl<'a> Pass<'a> {
         self.project(&[(format!("{prefix}ffn_gate_inp"), None)], None, (values, width), observer)?;
         let count = self.weights[0].rows;
         let mut choosers = vec![Vec::new(); count];
-        for (token, scores) in self.results[0].chunks(count).enumerate() {
+        let choose = |scores: &[f32]| {
             let mut best = Vec::from_iter(0..count);
             best.sort_by(|&a, &b| scores[b].total_cmp(&scores[a]));
             let mut shares = Vec::from_iter(best.iter().take(used).map(|&expert| scores[expert]));
             softmax(&mut shares, 1.0);
-            best.into_iter().zip(shares).for_each(|(expert, share)| choosers[expert].push((token, share)));
+            Vec::from_iter(best.iter().copied().zip(shares))
+        };
+        let choices: Vec<_> = self.results[0].par_chunks(count).map(choose).collect();
+        for (token, chosen) in choices.into_iter().enumerate() {
+            chosen.into_iter().for_each(|(expert, share)| choosers[expert].push((token, share)));
         }
         let (mut sums, mut rows) = (std::mem::take(&mut self.spare[1]), Vec::new());
         sums.clear();

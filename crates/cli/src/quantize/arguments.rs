@@ -72,7 +72,7 @@ pub struct Arguments {
     tensor_type: Vec<TypeOverride>,
     /// A file of REGEX=TYPE entries, separated by white space; repeatable
     #[arg(long, value_name = "FILE")]
-    tensor_type_file: Vec<PathBuf>,
+    pub tensor_type_file: Vec<PathBuf>,
     /// Drop these layers and renumber the rest
     #[arg(long, value_name = "A,B,...", value_delimiter = ',')]
     prune_layers: Vec<u32>,

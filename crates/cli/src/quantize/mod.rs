@@ -1,13 +1,13 @@
 mod arguments;
 
 use std::io::{self, Write};
-use std::path::{Path, absolute};
+use std::path::{Path, PathBuf, absolute};
 use std::time::Instant;
 
 use anyhow::ensure;
 use blockquant_calibrate::prepare;
 use blockquant_gguf::Destination;
-use blockquant_model::{Plan, Report, page};
+use blockquant_model::{Plan, Report, check_distinct, page};
 
 pub use arguments::Arguments;
 
@@ -46,6 +46,12 @@ pub fn run(
     let (refinements, types_file) = (arguments.refinements(), &arguments.save_tensor_types);
     let plan = Plan::new(&arguments.input, output.as_deref(), options)?;
     types_file.iter().try_for_each(|path| check_types_file(path, &plan.reports()))?;
+    if !arguments.tensor_type_file.is_empty() {
+        let outputs = plan.reports().into_iter().flat_map(|report| report.outputs).map(PathBuf::from);
+        // A pipe has been read by now, and opening it again would wait.
+        let files = arguments.tensor_type_file.iter().filter(|file| file.is_file());
+        check_distinct(outputs.chain(types_file.clone()), files.map(AsRef::as_ref))?;
+    }
     let prepared = prepare(plan, &refinements, job.start()?)?;
     let (plan, mut shards_kept) = (&prepared.plan, 0);
     let mut reports = plan.reports();

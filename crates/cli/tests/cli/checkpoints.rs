@@ -97,8 +97,12 @@ fn a_folder_gives_the_same_tensors_as_its_gguf_at_any_size_of_piece() {
 fn the_summary_names_what_is_left_out_and_what_llama_cpp_ignores() {
     assert!(holding("gemma3_vision").run("quantize m Q8_0").contains("left out the vision tower"));
     let sandbox = holding("gpt2");
-    let mask = r#"{"h.0.attn.bias":{"dtype":"BOOL","shape":[0],"data_offsets":[0,0]},"#;
-    edit_header(&sandbox, |header| header.replacen('{', mask, 1).replace("transformer.", ""));
+    let file = sandbox.read("m/model.safetensors");
+    let end = safetensors::SafeTensors::read_metadata(&file).unwrap().1.data_len();
+    let mask = json!({"dtype": "F32", "shape": [1, 1, 16, 16], "data_offsets": [end, end + 1024]});
+    sandbox.write("m/model.safetensors", [file, vec![0; 1024]].concat());
+    let first = format!(r#"{{"h.0.attn.bias":{mask},"#);
+    edit_header(&sandbox, |header| header.replacen('{', &first, 1).replace("transformer.", ""));
     edit(&sandbox, "m/config.json", |config| config["activation_function"] = "relu".into());
     let summary = sandbox.run("quantize m Q8_0");
     assert!(
@@ -106,6 +110,18 @@ fn the_summary_names_what_is_left_out_and_what_llama_cpp_ignores() {
         "{summary}"
     );
     assert!(sandbox.path("m/ggml-model-Q8_0.gguf").exists());
+
+    let sandbox = holding("gemma3");
+    edit(&sandbox, "m/config.json", |config| config["query_pre_attn_scalar"] = config["head_dim"].clone());
+    assert!(!sandbox.run("quantize m Q8_0").contains("llama.cpp runs"));
+    for (name, value) in [
+        ("sliding_window_pattern", json!(2)),
+        ("layer_types", json!(["full_attention"])),
+        ("query_pre_attn_scalar", json!(3)),
+    ] {
+        edit(&sandbox, "m/config.json", |config| config[name] = value);
+        assert!(sandbox.run("quantize m Q8_0").contains(&format!("sets {name}")), "{name}");
+    }
 }
 
 #[test]

@@ -49,6 +49,8 @@ impl Server {
         let mut command =
             sandbox.command(&format!("quantize {input} out.gguf Q8_0 --override-kv general.name=str:M"));
         command.env_clear().env("HF_HOME", sandbox.path("home")).env("HF_ENDPOINT", &self.0);
+        // Windows has no sockets without it.
+        command.envs(std::env::var_os("SystemRoot").map(|root| ("SystemRoot", root)));
         command.env("HF_TOKEN", TOKEN).env("HF_HUB_OFFLINE", offline).output().unwrap()
     }
 

@@ -9,6 +9,7 @@ mod hub;
 #[path = "../../../kernels/tests/common/inputs.rs"]
 mod inputs;
 mod judge;
+mod limits;
 mod models;
 mod outputs;
 mod parity;

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::{PermissionsExt, symlink};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 
 use blockquant::Format;
 
@@ -84,8 +84,61 @@ fn under_nohup_a_hangup_is_ignored() {
     assert_eq!(signal_a_run(&sparse(1 << 17), "nohup", "HUP"), Some(0));
 }
 
-/// Starts a run through `wrapper`, signals it once it has begun to write, and returns its exit status.
+#[test]
+fn what_a_killed_run_leaves_is_hidden_and_not_a_model() {
+    let sandbox = sparse(1 << 21);
+    sandbox.write("out.gguf", "old");
+    assert_eq!(signal_a_run(&sandbox, "env", "KILL"), None);
+    assert_eq!(sandbox.read("out.gguf"), b"old");
+    let left = sandbox.names().remove(0);
+    assert!(left.starts_with('.') && blockquant_gguf::Reader::open(sandbox.path(&left)).is_err());
+}
+
+#[test]
+fn an_input_that_is_cut_short_during_a_run_is_an_error() {
+    let sandbox = sparse(1 << 21);
+    let (before, mut run) = (sandbox.names(), begin_a_run(&sandbox, "env"));
+    File::options().write(true).open(sandbox.path("in.gguf")).unwrap().set_len(4096).unwrap();
+    assert_eq!((run.wait().unwrap().code(), sandbox.names()), (Some(1), before));
+}
+
+#[test]
+fn a_write_that_fails_is_an_error() {
+    let sandbox = sparse(1 << 12);
+    sandbox.write("out.gguf", "old");
+    let (before, program) = (sandbox.names(), sandbox.command("").get_program().to_owned());
+    let script = r#"ulimit -f 8 && exec "$0" quantize in.gguf out.gguf Q8_0"#;
+    let output =
+        Command::new("sh").args(["-c", script]).arg(program).current_dir(sandbox.path("")).output().unwrap();
+    assert!(output.status.code() == Some(1) && String::from_utf8_lossy(&output.stderr).contains("out.gguf"));
+    assert_eq!((sandbox.names(), sandbox.read("out.gguf")), (before, b"old".to_vec()));
+}
+
+#[test]
+fn of_two_runs_at_one_output_one_wins_whole() {
+    let sandbox = holding(&Model::llama(40));
+    let expected = ["Q4_0", "Q8_0"].map(|kind| {
+        sandbox.run(&format!("quantize in.gguf out.gguf {kind}"));
+        sandbox.read("out.gguf")
+    });
+    let before = sandbox.names();
+    for _ in 0..5 {
+        std::thread::scope(|scope| {
+            scope.spawn(|| sandbox.run("quantize in.gguf out.gguf Q4_0"));
+            sandbox.run("quantize in.gguf out.gguf Q8_0");
+        });
+        assert!(expected.contains(&sandbox.read("out.gguf")) && sandbox.names() == before);
+    }
+}
+
 fn signal_a_run(sandbox: &Sandbox, wrapper: &str, signal: &str) -> Option<i32> {
+    let mut run = begin_a_run(sandbox, wrapper);
+    Command::new("sh").arg("-c").arg(format!("kill -{signal} {}", run.id())).status().unwrap();
+    run.wait().unwrap().code()
+}
+
+/// Starts a run through `wrapper`, and returns once it has begun to write.
+fn begin_a_run(sandbox: &Sandbox, wrapper: &str) -> Child {
     let (before, run) =
         (sandbox.names(), sandbox.command("quantize --search ggml --imatrix i.gguf in.gguf out.gguf Q2_K 1"));
     let mut command = Command::new(wrapper);
@@ -94,8 +147,7 @@ fn signal_a_run(sandbox: &Sandbox, wrapper: &str, signal: &str) -> Option<i32> {
     while sandbox.names() == before {
         assert!(child.try_wait().unwrap().is_none() || sandbox.names() != before, "the run wrote nothing");
     }
-    Command::new("sh").arg("-c").arg(format!("kill -{signal} {}", child.id())).status().unwrap();
-    child.wait().unwrap().code()
+    child
 }
 
 #[test]

@@ -90,5 +90,8 @@ fn what_cannot_be_sharded_is_refused() {
     for shard in ["0/2", "3/2", "1", "1/0", "a/b", "1/70000"] {
         sandbox.refuses(&format!("{JOB} --shard {shard}"), &["I/N"]);
     }
+    // Only the last shard has that tensor.
+    let uncovered = "quantize in.gguf s.gguf IQ2_XS --imatrix i.gguf --exclude-weights ffn_up --shard 1/9";
+    sandbox.refuses(uncovered, &["needs an imatrix entry", "ffn_up"]);
     sandbox.refuses(&format!("{JOB} --shard 1/10"), &["9 tensors cannot make 10 shards"]);
 }

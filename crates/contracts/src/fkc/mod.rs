@@ -23,11 +23,14 @@ use problem::{Fault, Findings};
 pub use problem::{Problem, ProblemKind};
 pub use rules::{Constraints, DtypeRule, Rank, ShapeRule};
 use serde::{Deserialize, Serialize};
+use terms::MAX_NAME;
 pub(crate) use terms::Terms;
 pub use vocabulary::*;
 
 const MAX_BYTES: usize = 16 << 20;
 const MAX_SECTIONS: usize = 10_000;
+/// Of errors, and of warnings. Further ones are not listed.
+const MAX_PROBLEMS: usize = 100_000;
 
 /// A provider's contracts. It is displayed as an FKC file.
 #[derive(Clone, Debug, PartialEq)]
@@ -109,11 +112,15 @@ impl Checked {
     }
 
     fn error(&mut self, kernel: Option<&str>, fault: Fault) {
-        self.errors.push(self.problem(kernel, fault));
+        if self.errors.len() < MAX_PROBLEMS {
+            self.errors.push(self.problem(kernel, fault));
+        }
     }
 
     fn warn(&mut self, kernel: Option<&str>, fault: Fault) {
-        self.warnings.push(self.problem(kernel, fault));
+        if self.warnings.len() < MAX_PROBLEMS {
+            self.warnings.push(self.problem(kernel, fault));
+        }
     }
 
     fn read_bundle(&mut self, text: &str) -> Result<(), Fault> {
@@ -135,6 +142,14 @@ impl Checked {
                 MalformedFrontMatter,
                 front.lines.of("fkc_version"),
                 "only version 1 is known".into(),
+            ));
+        }
+        let Provider { name, backend, kernel_source, .. } = &front.value.provider;
+        if [name, backend, kernel_source].iter().any(|name| name.len() > MAX_NAME) {
+            return Err(Fault(
+                TooLarge,
+                front.lines.of("provider"),
+                format!("a provider's names may have {MAX_NAME} bytes"),
             ));
         }
         self.warn_of_unknown(None, &front);

@@ -120,6 +120,10 @@ impl FromStr for Constraints {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
+        const MOST: usize = 64;
+        if text.split(';').count() > MOST {
+            return Err(format!("there may be {MOST} constraints"));
+        }
         let pieces = text.split(';').map(str::trim).filter(|piece| !piece.is_empty()).map(|piece| {
             let constraint =
                 match Constraint::prefix(piece).map_err(|cause| format!("in {piece:?}: {cause}"))? {

@@ -4,6 +4,10 @@ use super::rules::{Constraint, DtypeRule, ShapeRule};
 use super::{Contract, Dtype, Fdx, Formula, Operation, Parameter};
 use crate::signature::{Form, Key, Signature, Type, product_shape};
 
+const MAX_DTYPES: usize = 32;
+/// Of what each contract of a bundle, or each of its dtypes, gets a copy of.
+pub(super) const MAX_NAME: usize = 256;
+
 impl Contract {
     /// The position of the input with this role.
     pub(crate) fn input(&self, role: &str) -> Option<usize> {
@@ -56,7 +60,13 @@ impl Contract {
             };
             Key::new(operation, inputs, output, &self.backend)
         };
-        (0..inputs.iter().map(|input| input.dtypes.len()).max().unwrap_or(0).max(1)).map(key).collect()
+        let variants = inputs.iter().map(|input| input.dtypes.len()).max().unwrap_or(0).max(1);
+        if variants > MAX_DTYPES || self.backend.len() > MAX_NAME {
+            return Err(format!(
+                "an input may have {MAX_DTYPES} dtypes, and a back end's name {MAX_NAME} bytes"
+            ));
+        }
+        (0..variants).map(key).collect()
     }
 }
 

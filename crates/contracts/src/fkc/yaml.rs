@@ -11,7 +11,8 @@ use super::problem::ProblemKind::{self, *};
 
 const MAX_BYTES: usize = 64 << 10;
 const MAX_DEPTH: usize = 16;
-const MAX_KEY: usize = 128;
+/// Of a key together with those around it.
+const MAX_KEY: usize = 192;
 
 /// The line of each path, such as `accept.inputs.0.layout`.
 pub(super) struct Lines(HashMap<String, usize>);
@@ -140,8 +141,12 @@ impl Tree<'_> {
                 Value::String(key) if fields.contains_key(&key) => {
                     return Err(self.fault(format!("`{key}` is given twice")));
                 }
-                Value::String(key) if key.len() <= MAX_KEY => key,
-                _ => return Err(self.fault(format!("a key must be text of at most {MAX_KEY} bytes"))),
+                Value::String(key) if path.len() + key.len() <= MAX_KEY => key,
+                _ => {
+                    return Err(self.fault(format!(
+                        "a key must be text of at most {MAX_KEY} bytes with those around it"
+                    )));
+                }
             };
             let path = if path.is_empty() { key.clone() } else { format!("{path}.{key}") };
             self.lines.insert(path.clone(), self.line);

@@ -159,6 +159,22 @@ fn the_revision_covers_every_promise_and_no_prose() {
 }
 
 #[test]
+fn what_would_multiply_in_memory_is_refused() {
+    let (name, dtypes) = ("a".repeat(300), "[U8".to_owned() + &", U8".repeat(40));
+    let constraints = format!("shape_constraint: '{}'\n      layout:", "a;".repeat(100));
+    let changes = [
+        ("backend: ", format!("backend: {name}"), "256 bytes"),
+        ("[U8", dtypes, "only once"),
+        ("layout:", constraints, "64 constraints"),
+        ("blurb:", format!("{0}: {{{0}: 1}}\nblurb:", &name[..100]), "192 bytes"),
+    ];
+    for (from, to, words) in changes {
+        let errors = Checked::parse("bad.md", &edited(&[(from, &to)])).errors;
+        assert!(errors.iter().any(|error| error.message.contains(words)), "{words}: {errors:?}");
+    }
+}
+
+#[test]
 fn formulas_are_evaluated() {
     let value = |text: &str| {
         let lookup = |name: &str, index| match (name, index) {

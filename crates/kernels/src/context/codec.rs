@@ -21,7 +21,7 @@ fn bytes(format: Format, values: &Range<usize>) -> Range<usize> {
 }
 
 impl Context {
-    /// [`Encoder::encode_bytes`] on all threads, with the same result and the same error.
+    /// [`Encoder::encode_bytes`] on all threads, with the same result.
     pub fn encode(
         &mut self,
         encoder: &Encoder,
@@ -48,11 +48,12 @@ impl Context {
         else {
             return Ok(());
         };
-        if let Error::NotFinite { index } | Error::Overflow { index, .. } = &mut fault {
+        if let Error::Overflow { index, .. } = &mut fault {
             *index += start;
         }
         out.fill(0);
-        Err(fault)
+        // As on one thread, a NaN anywhere goes before an overflow.
+        from.check_finite(values).and(Err(fault))
     }
 
     /// [`Format::decode`] on all threads.

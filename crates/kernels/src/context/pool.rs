@@ -22,6 +22,8 @@ const SPIN: Duration = Duration::from_micros(200);
 type Job<'a> = &'a (dyn Fn(usize, &mut [u8]) + Sync);
 
 type Work<'a> = &'a (dyn Fn(Range<usize>, &mut [u8]) + Sync);
+/// Also takes its thread's number.
+type NumberedWork<'a> = &'a (dyn Fn(usize, Range<usize>, &mut [u8]) + Sync);
 
 #[derive(Default)]
 pub(crate) struct Pool {
@@ -97,13 +99,7 @@ impl Pool {
         if stopped.into_inner() { Err(Error::Interrupted) } else { Ok(()) }
     }
 
-    /// `work` is also given its thread's number.
-    fn spread(
-        &mut self,
-        tasks: usize,
-        fewest: usize,
-        work: &(dyn Fn(usize, Range<usize>, &mut [u8]) + Sync),
-    ) {
+    fn spread(&mut self, tasks: usize, fewest: usize, work: NumberedWork) {
         let threads = self.threads();
         if threads == 1 || tasks <= fewest {
             return work(0, 0..tasks, self.scratch.bytes());

@@ -10,7 +10,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use blockquant_gguf::{Destination, Finished, Writer};
+use blockquant_gguf::{Destination, Fault, Finished, Writer};
 
 use crate::pieces::Piece;
 use crate::plan::{Output, Target, hidden};
@@ -114,9 +114,11 @@ impl<'a> Delivery<'a> {
         }
         writer.amend(&fingerprint::with_digest(&slot.output.metadata, slot.digest.load(Relaxed)))?;
         // A later run trusts this file, so it must outlast a power cut.
-        writer.durable().finish()?.publish()?;
-        Destination::new(&self.first_home(slot))?.remove_unfinished();
-        Ok(())
+        writer.durable().finish()?.publish().map_err(|error| match &error.fault {
+            // A later job for this shard has taken this one for dead.
+            Fault::Io(cause) if cause.kind() == ErrorKind::NotFound => Error::Busy(error.path),
+            _ => error.into(),
+        })
     }
 
     /// Removes the shards that this run has stored.
@@ -166,7 +168,7 @@ impl Lock {
     fn take(prefix: &Path) -> Result<Self, Error> {
         let path = hidden(prefix, "lock");
         let attempt = || -> io::Result<_> {
-            let file = File::options().append(true).create(true).open(&path)?;
+            let file = File::options().read(true).append(true).create(true).open(&path)?;
             // Where a file system has no locks, there is nothing better to do than to go on.
             let busy = matches!(file.try_lock(), Err(TryLockError::WouldBlock));
             // The last holder may have removed the file just after it was opened here.

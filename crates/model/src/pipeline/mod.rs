@@ -9,6 +9,7 @@ mod progress;
 mod resume;
 mod worker;
 
+use blockquant_gguf::Destination;
 use delivery::Delivery;
 pub use progress::Progress;
 use worker::Worker;
@@ -26,6 +27,13 @@ impl Plan {
     ///
     /// With [`Options::split_max_size`](crate::Options::split_max_size), finished shards stay for the next run.
     pub fn run(&self, progress: &Progress) -> Result<(), Error> {
+        if self.options.shard.is_some() {
+            // What killed jobs have left must not count against the disk's room.
+            self.check_neighbours()?;
+            for target in &self.targets {
+                Destination::new(&target.outputs[0].path)?.remove_unfinished();
+            }
+        }
         self.check_ready()?;
         let deliveries =
             self.targets.iter().map(|target| Delivery::new(target, self.options.shard.is_none()));
@@ -42,9 +50,11 @@ impl Plan {
 
         deliveries.iter().try_for_each(Delivery::finish_empty)?;
         // Of two jobs that do not belong together and began at once, the later to store its shard sees the other's.
-        if let Err(foreign) = self.check_neighbours() {
-            return deliveries.iter().try_for_each(Delivery::withdraw).and(Err(foreign));
+        let neighbours = self.check_neighbours();
+        if let Err(Error::ForeignShard(_)) = neighbours {
+            deliveries.iter().try_for_each(Delivery::withdraw)?;
         }
+        neighbours?;
         progress.check()?;
         deliveries.into_iter().try_for_each(Delivery::publish)
     }

@@ -24,13 +24,15 @@ pub struct Dequantization {
     pub format: Format,
     /// If there are any, only tensors whose whole name matches one of these regular expressions are written.
     pub tensors: Vec<String>,
+    /// How many threads work; by default, one for each processor.
+    pub threads: Option<std::num::NonZeroUsize>,
     /// Is told how downloads go.
     pub on_download: Option<DownloadWatcher>,
 }
 
 impl Default for Dequantization {
     fn default() -> Self {
-        Self { format: Format::F32, tensors: Vec::new(), on_download: None }
+        Self { format: Format::F32, tensors: Vec::new(), threads: None, on_download: None }
     }
 }
 
@@ -105,8 +107,17 @@ impl Plan {
             }
             Container::Npy => npy_files(output, tensors, format)?,
         };
-        let target = Target { preset: options.preset, outputs, steps, shard_prefix: None, set: None, notes };
+        let target = Target {
+            preset: options.preset,
+            outputs,
+            steps,
+            shard_prefix: None,
+            set: None,
+            uncovered: None,
+            notes,
+        };
         let (input, output, source) = (input.into(), Some(output.into()), source.into());
+        let options = Options { threads: wanted.threads, ..options };
         Ok(Self { options, input, output, source, imatrix: None, targets: vec![target], encoded: None })
     }
 }

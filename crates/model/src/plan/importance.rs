@@ -19,6 +19,11 @@ pub(crate) fn open(options: &Options) -> Result<Option<Imatrix>, Error> {
     Ok(options.imatrix.as_ref().map(Imatrix::open).transpose()?)
 }
 
+pub(super) fn is_same(a: &Options, b: &Options) -> bool {
+    (&a.imatrix, &a.include_weights, &a.exclude_weights)
+        == (&b.imatrix, &b.include_weights, &b.exclude_weights)
+}
+
 /// The imatrix with only the entries that the options keep; `None` if that leaves none.
 pub(crate) fn fit(
     imatrix: Option<Imatrix>,

@@ -35,7 +35,7 @@ pub struct Plan {
     output: Option<PathBuf>,
     input: PathBuf,
     pub(crate) source: Arc<Source>,
-    pub(crate) imatrix: Option<Imatrix>,
+    pub(crate) imatrix: Option<Arc<Imatrix>>,
     /// One for each type, and at least one.
     pub(crate) targets: Vec<Target>,
     /// A file of tensors that are encoded already, and the index there of each that is.
@@ -68,19 +68,26 @@ impl Plan {
 
     /// A plan for the same input and output, with other options.
     pub fn again(&self, options: Options) -> Result<Self, Error> {
-        Self::of(&self.input, self.output.as_deref(), options, Some(self.source.clone()))
+        Self::of(&self.input, self.output.as_deref(), options, Some(self))
     }
 
     fn of(
         input: &Path,
         output: Option<&Path>,
         options: Options,
-        opened: Option<Arc<Source>>,
+        earlier: Option<&Self>,
     ) -> Result<Self, Error> {
-        let (named, imatrix) = (files::name(input, output, &options)?, importance::open(&options)?);
-        let source =
-            opened.map_or_else(|| Source::open(input, options.on_download.as_ref()).map(Arc::new), Ok)?;
-        let imatrix = importance::fit(imatrix, &options, &source.tensors)?;
+        let named = files::name(input, output, &options)?;
+        let alike = earlier.filter(|earlier| importance::is_same(&earlier.options, &options));
+        let opened = if alike.is_some() { None } else { importance::open(&options)? };
+        let source = match earlier {
+            Some(earlier) => earlier.source.clone(),
+            None => Source::open(input, options.on_download.as_ref())?.into(),
+        };
+        let imatrix = match alike {
+            Some(earlier) => earlier.imatrix.clone(),
+            None => importance::fit(opened, &options, &source.tensors)?.map(Arc::new),
+        };
         let selected = selection::select(&source.tensors, &options)?;
         let mut plan = Self {
             options,
@@ -99,19 +106,18 @@ impl Plan {
     }
 
     fn target(&self, preset: Preset, path: PathBuf, selected: &[Selected]) -> Result<Target, Error> {
-        let Self { options, source, imatrix, .. } = self;
-        let mut metadata = metadata::for_output(source, imatrix.as_ref(), options, preset);
+        let (Self { options, source, .. }, imatrix) = (self, self.imatrix());
+        let mut metadata = metadata::for_output(source, imatrix, options, preset);
         let mixture = !options.pure && preset.base.is_some_and(Format::is_quantized);
         let architecture = Architecture::read(&source.metadata, &metadata, options.pure, mixture)?;
         if !options.prune_layers.is_empty() {
             metadata::set_layer_count(&mut metadata, &architecture.name, selection::layer_count(selected)?);
         }
 
-        let mut notes =
-            [source.notes.clone(), importance::notes(options, imatrix.as_ref(), &source.tensors)].concat();
+        let mut notes = [source.notes.clone(), importance::notes(options, imatrix, &source.tensors)].concat();
         let renamed = Vec::from_iter(selected.iter().map(|selected| &selected.tensor));
         let mut chooser = Chooser::new(options, preset, &architecture, imatrix.is_some(), &renamed)?;
-        let (mut steps, mut tensors) = (Vec::new(), Vec::new());
+        let (mut steps, mut tensors, mut uncovered) = (Vec::new(), Vec::new(), None);
         for &Selected { from, ref tensor } in selected {
             let choice = chooser.choose(tensor)?;
             let conversion = conversion(tensor, choice.format, options)?;
@@ -122,11 +128,16 @@ impl Plan {
                 _ => None,
             };
             tensors.push(Tensor { kind: choice.format.map_or(tensor.kind, Into::into), ..tensor.clone() });
+            let role = || Role::of(&tensor.name.to_str_lossy());
+            if importance.is_none() && conversion.is_some_and(|(_, to)| preset.needs_importance(to, role())) {
+                uncovered.get_or_insert(from);
+            }
             steps.push(Step { from, to: (0, steps.len()), conversion, importance, choice });
         }
         notes.extend(idle_overrides(options, steps.iter().map(|step| &step.choice)));
 
-        let mut target = Target { preset, outputs: Vec::new(), steps, shard_prefix: None, set: None, notes };
+        let mut target =
+            Target { preset, outputs: Vec::new(), steps, shard_prefix: None, set: None, uncovered, notes };
         if options.keep_split || options.resumes() {
             self.split(&mut target, files::shard_prefix(&path), metadata, tensors)?;
         } else {
@@ -180,7 +191,14 @@ impl Plan {
     /// Checks what only a real run needs: the imatrix that the preset demands, and room for the outputs.
     /// [`Plan::run`] starts with this.
     pub fn check_ready(&self) -> Result<(), Error> {
-        self.targets.iter().try_for_each(|target| self.check_imatrix_coverage(target))?;
+        if let Some((preset, tensor)) =
+            self.targets.iter().find_map(|target| Some((target.preset, target.uncovered?)))
+        {
+            return Err(Error::NeedsImatrix {
+                preset: preset.name(),
+                tensor: self.source.tensors[tensor].name.clone(),
+            });
+        }
         self.check_outputs()
     }
 
@@ -199,18 +217,6 @@ impl Plan {
         sets.filter(|_| self.options.shard.is_some()).try_for_each(|set| set.check_neighbours(&self.source))
     }
 
-    fn check_imatrix_coverage(&self, target: &Target) -> Result<(), Error> {
-        let preset = target.preset;
-        let uncovered = target.steps.iter().find(|step| {
-            let role = Role::of(&target.tensor(step).name.to_str_lossy());
-            step.importance.is_none()
-                && step.conversion.is_some_and(|(_, format)| preset.needs_importance(format, role))
-        });
-        uncovered.map_or(Ok(()), |step| {
-            Err(Error::NeedsImatrix { preset: preset.name(), tensor: self.source_of(step).name.clone() })
-        })
-    }
-
     /// What it was made with.
     pub fn options(&self) -> &Options {
         &self.options
@@ -221,7 +227,13 @@ impl Plan {
         &self.source
     }
 
+    /// The importance, with only the entries that the options keep.
+    pub fn imatrix(&self) -> Option<&Imatrix> {
+        self.imatrix.as_deref()
+    }
+
     /// Takes every tensor that this file has, with the planned name, shape and type, in place of encoding it.
+    #[doc(hidden)]
     pub fn adopt(&mut self, file: Reader) {
         let indices = file.tensors().iter().map(|tensor| tensor.name.clone()).zip(0..).collect();
         self.encoded = Some((file, indices));

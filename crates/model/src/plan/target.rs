@@ -20,6 +20,8 @@ pub(crate) struct Target {
     pub shard_prefix: Option<PathBuf>,
     /// Only if those carry a fingerprint, and so can be kept by the next run.
     pub set: Option<Set>,
+    /// The first tensor of the whole model that lacks the imatrix entry which it needs, by its index in the source.
+    pub uncovered: Option<usize>,
     pub notes: Vec<String>,
 }
 

@@ -9,7 +9,7 @@ use bstr::ByteSlice;
 use super::names::{self, Role};
 use super::rules::Situation;
 use super::{Architecture, exclusions};
-use crate::options::for_weights;
+use crate::overrides::{Lookup, for_weights};
 use crate::{Error, Options, Preset, TypeOverride};
 
 const HEAD_FLAG: &str = "--output-tensor-type";
@@ -43,6 +43,7 @@ pub enum Decider {
 /// Chooses for one tensor after another. The order matters, because mixtures count tensors.
 pub(crate) struct Chooser<'a> {
     options: &'a Options,
+    overrides: Lookup<'a>,
     preset: Preset,
     architecture: &'a Architecture,
     has_imatrix: bool,
@@ -61,13 +62,8 @@ impl<'a> Chooser<'a> {
         tensors: &[&Tensor],
     ) -> Result<Self, Error> {
         let names: Vec<_> = tensors.iter().map(|tensor| tensor.name.to_str_lossy()).collect();
-        for entry in &options.tensor_types {
-            let mut answers = names.iter().map(|name| entry.matches(name));
-            answers
-                .find(|answer| !matches!(answer, Ok(false)))
-                .ok_or_else(|| Error::UnusedOverride(entry.pattern().into()))??;
-        }
         Ok(Self {
+            overrides: Lookup::new(&options.tensor_types, &Vec::from_iter(names.iter().map(AsRef::as_ref)))?,
             options,
             preset,
             architecture,
@@ -89,7 +85,7 @@ impl<'a> Chooser<'a> {
             return Ok(exactly(None, Decider::Exclusion, format!("copied: {reason}")));
         }
 
-        let (role, matched) = (Role::of(&name), self.matching_override(&name)?);
+        let (role, matched) = (Role::of(&name), self.overrides.find(&name)?);
         let flag = match role {
             Role::Embedding if name == names::PER_LAYER_EMBEDDING && matched.is_some() => None,
             Role::Embedding => self.options.token_embedding_type.zip(Some(EMBEDDING_FLAG)),
@@ -134,15 +130,6 @@ impl<'a> Chooser<'a> {
         } else {
             exclusions::find(&self.architecture.name, name).map(|part| format!("{part} is never quantized"))
         }
-    }
-
-    fn matching_override(&self, name: &str) -> Result<Option<&'a TypeOverride>, Error> {
-        for entry in &self.options.tensor_types {
-            if entry.matches(name)? {
-                return Ok(Some(entry));
-            }
-        }
-        Ok(None)
     }
 
     fn mixture(&mut self, tensor: &Tensor, name: &str, role: Role, base: Format) -> (Format, String) {

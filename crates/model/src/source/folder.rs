@@ -12,8 +12,21 @@ use super::hub::{DownloadWatcher, Repository};
 use crate::Error;
 
 pub(super) const CONFIG: &str = "config.json";
-/// The most that is read of a file other than the weights. The largest tokenizers take about 35 MB.
-const MAX_BYTES: u64 = 128 << 20;
+pub(super) const DEFINITION: &str = "tokenizer.json";
+
+/// The most bytes of a file other than the weights, and the most values if it is JSON, which take far more memory than
+/// bytes. The largest tokenizers have about 35 MB and 2 million values.
+fn limits(name: &str) -> (u64, u64) {
+    if name == DEFINITION { (128 << 20, MAX_VALUES) } else { (32 << 20, MAX_VALUES / 4) }
+}
+
+pub(super) const MAX_VALUES: u64 = 1 << 23;
+
+/// Counts generously, as strings may have these characters too.
+pub(super) fn check_values(json: &[u8], limit: u64) -> Result<u64, Fault> {
+    let count = json.iter().filter(|byte| matches!(byte, b',' | b'[' | b'{')).count();
+    Fault::check_limit("the number of JSON values", count as u64, limit)
+}
 
 pub(super) struct Folder {
     pub path: PathBuf,
@@ -80,7 +93,7 @@ impl Folder {
         let Some((file, len)) = self.open(name)? else { return Ok(None) };
         let (mut bytes, fail) =
             (Vec::new(), |fault| blockquant_gguf::Error { path: self.path.join(name), fault });
-        Fault::check_limit("the file's size", len, MAX_BYTES).map_err(fail)?;
+        Fault::check_limit("the file's size", len, limits(name).0).map_err(fail)?;
         (&file).read_to_end(&mut bytes).map_err(|cause| fail(cause.into()))?;
         Ok(Some(bytes))
     }
@@ -94,9 +107,9 @@ impl Folder {
     }
 
     pub fn json<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, Error> {
-        self.text(name)?
-            .map(|text| serde_json::from_str(&text).map_err(|cause| self.fault(name, cause)))
-            .transpose()
+        let Some(text) = self.text(name)? else { return Ok(None) };
+        check_values(text.as_bytes(), limits(name).1).map_err(|cause| self.fault(name, cause))?;
+        serde_json::from_str(&text).map(Some).map_err(|cause| self.fault(name, cause))
     }
 
     /// The names of the files in a subfolder, in order.

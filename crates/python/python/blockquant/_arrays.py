@@ -22,7 +22,7 @@ def _array(value: Any, widen: bool) -> NDArray[Any]:
         value = value.detach().resolve_conj().resolve_neg()
         if value.dtype == torch.bfloat16:
             value = value.float() if widen else value.view(torch.int16).numpy().view(BFLOAT16)
-    array = np.asarray(value)
+    array = np.asarray(memoryview(value) if isinstance(value, bytes) else value)
     if array.dtype.hasobject:
         raise TypeError(f"an array of numbers is needed, not {type(value).__name__} of {array.dtype}")
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import warnings
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -126,6 +127,8 @@ class Writer:
     of i32, and a float is an f32. NumPy's scalars and arrays, and what a `Reader` gave, keep their types.
     """
 
+    _is_open = False
+
     def __init__(
         self, path: Path, metadata: Mapping[str, Any], tensors: Mapping[str, tuple[Sequence[int], QType]]
     ) -> None:
@@ -140,6 +143,7 @@ class Writer:
             [to_entry(key, value) for key, value in metadata.items()],
             [(name, shape[::-1], qtype) for name, (_, shape, qtype) in self._unwritten.items()],
         )
+        self._is_open = True
 
     def write(self, name: str, data: Any) -> None:
         """Write one tensor's data, as `quantize` or `Tensor.read` gives it."""
@@ -159,13 +163,22 @@ class Writer:
 
     def close(self) -> None:
         """Give the file its name, replacing any older one. If a tensor is missing, nothing is left."""
-        self._output.finish()
+        if self._is_open:
+            self._is_open = False
+            self._output.finish()
+
+    def __del__(self) -> None:
+        if self._is_open:
+            warnings.warn(
+                "a Writer was not closed, so its file was not written", RuntimeWarning, stacklevel=2
+            )
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, raised: type[BaseException] | None, *_: object) -> None:
         if raised:
+            self._is_open = False
             self._output.discard()
         else:
             self.close()
@@ -186,9 +199,13 @@ def _declare(name: str, tensor: Any) -> tuple[tuple[int, ...], str]:
         return tensor.shape, tensor.qtype
     data = contiguous(tensor[0] if isinstance(tensor, tuple) else tensor)
     if isinstance(tensor, tuple):
-        values, size = _native.block_size(tensor[1])
+        qtype, (values, size) = _native.type_name(tensor[1]), _native.block_size(tensor[1])
+        if values > 1 and data.dtype != "uint8":
+            raise TypeError(
+                f"{name!r} needs the uint8 blocks that quantize gives for {qtype}, not {data.dtype}"
+            )
         row = math.prod(data.shape[-1:]) * data.itemsize // size * values
-        return (*data.shape[:-1], row), _native.type_name(tensor[1])
+        return (*data.shape[:-1], row), qtype
     if is_bfloat16(data.dtype):
         return data.shape, "BF16"
     for qtype, dtype in _DTYPES.items():

@@ -30,8 +30,10 @@ def to_value(kind: str, value: Any) -> Any:
 
 
 def to_entry(key: str, value: Any) -> tuple[str, str, Any]:
-    if isinstance(value, (np.ndarray, np.generic)) and value.dtype in _KINDS and value.ndim <= 1:
-        return key, _KINDS[value.dtype], value.tolist()
+    if isinstance(value, (np.ndarray, np.generic)) and value.ndim <= 1:
+        dtype, value = value.dtype.newbyteorder("="), value.tolist()
+        if dtype in _KINDS:
+            return key, _KINDS[dtype], value
     if isinstance(value, (_Integer, _Double)):
         return key, value.kind, value
     if isinstance(value, (list, tuple, np.ndarray)):
@@ -42,7 +44,7 @@ def to_entry(key: str, value: Any) -> tuple[str, str, Any]:
 
 
 def _kind(key: str, items: list[Any], integers: tuple[str, ...]) -> str:
-    if all(isinstance(item, str) for item in items):
+    if all(isinstance(item, (str, bytes)) for item in items):
         return "string"
     if all(isinstance(item, bool) for item in items):
         return "bool"

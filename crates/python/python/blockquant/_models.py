@@ -43,13 +43,15 @@ def _flags(options: dict[str, Any]) -> Iterator[str]:
 def _run(command: str, arguments: Sequence[Any], progress: Progress | None, options: dict[str, Any]) -> Any:
     import json
 
+    threads = options.pop("threads", None) or _native.chosen_threads()
+    if command == "quantize":
+        arguments = [*arguments, threads]
+    elif threads:
+        options["threads"] = threads
+
     return json.loads(
         _native.run([command, "--json", *_flags(options), "--", *map(_text, arguments)], progress)
     )
-
-
-def _threads(threads: int | None) -> int | None:
-    return (_native.chosen_threads() if threads is None else threads) or None
 
 
 def quantize_model(
@@ -57,7 +59,6 @@ def quantize_model(
     output: Path,
     qtype: QType | Sequence[QType],
     *,
-    threads: int | None = None,
     progress: Progress | None = None,
     **options: Any,
 ) -> Any:
@@ -66,7 +67,7 @@ def quantize_model(
     `qtype` is a preset such as "Q4_K_M". A list of them needs "{type}" in `output`, and gives a list of reports.
 
     `options` are the flags of `blockquant quantize`, such as `imatrix="i.gguf"`, `calibrate="text.txt"`,
-    `target_size="1.2G"`, `pure=True` or `shard=(1, 8)`. A flag is repeated for each item of a list, and for each
+    `target_size="1.2G"`, `pure=True`, `threads=4` or `shard=(1, 8)`. A flag is repeated for each item of a list, and for each
     KEY=VALUE of a dict, as in `tensor_type={"ffn_down": "Q6_K"}`.
 
     `progress(stage, done, total)` is called on this thread about ten times a second. If it raises, or after
@@ -74,7 +75,7 @@ def quantize_model(
     """
     several = isinstance(qtype, (list, tuple))
     presets = ",".join(map(_text, qtype)) if isinstance(qtype, (list, tuple)) else qtype
-    reports = _run("quantize", [input, output, presets, _threads(threads) or 0], progress, options)
+    reports = _run("quantize", [input, output, presets], progress, options)
     return [reports] if several and isinstance(reports, dict) else reports
 
 
@@ -88,7 +89,6 @@ def calibrate(
     text: Path,
     output: Path,
     *,
-    threads: int | None = None,
     progress: Progress | None = None,
     **options: Any,
 ) -> Any:
@@ -97,7 +97,7 @@ def calibrate(
         "calibrate",
         [model],
         progress,
-        {"text": text, "output": output, "threads": _threads(threads), **options},
+        {"text": text, "output": output, **options},
     )
 
 
@@ -105,14 +105,13 @@ def evaluate(
     base: Path,
     *others: Path,
     text: Path,
-    threads: int | None = None,
     progress: Progress | None = None,
     **options: Any,
 ) -> Any:
     """Measure perplexity and KL divergence, as `blockquant eval` does. See `quantize_model` for `options`."""
-    return _run("eval", [base, *others], progress, {"text": text, "threads": _threads(threads), **options})
+    return _run("eval", [base, *others], progress, {"text": text, **options})
 
 
-def compare(base: Path, other: Path, **options: Any) -> Any:
+def compare(base: Path, other: Path, *, progress: Progress | None = None, **options: Any) -> Any:
     """Measure each tensor's error, as `blockquant compare` does. See `quantize_model` for `options`."""
-    return _run("compare", [base, other], None, options)
+    return _run("compare", [base, other], progress, options)

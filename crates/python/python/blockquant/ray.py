@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 __all__ = ["quantize_model"]
 
+_OBSTACLE = "a real run would fail: "
 _FILE_OPTIONS = ("imatrix", "tensor_type_file")
 
 
@@ -47,8 +48,10 @@ def quantize_model(
     input, output = _absolute(input), _absolute(output)
     options |= {name: _absolute(options[name]) for name in _FILE_OPTIONS if options.get(name)}
     # What no task could do is refused here, before the cluster is asked.
-    trial: dict[str, Any] = options | {"dry_run": True}
-    _models.quantize_model(input, output, qtype, shard=(1, shards), **trial)
+    trial = _models.quantize_model(input, output, qtype, shard=(1, shards), dry_run=True, **options)
+    for note in (trial[0] if isinstance(trial, list) else trial)["notes"]:
+        if note.startswith(_OBSTACLE):
+            raise ValueError(note.removeprefix(_OBSTACLE))
     if threads < 1:
         raise ValueError(f"a task needs at least one thread, not {threads}")
 

@@ -213,7 +213,7 @@ fn run(command: &mut Command, inputs: &[&PathBuf], outputs: &[&PathBuf]) -> io::
             log.trim().lines().last().unwrap_or_default()
         )));
     }
-    outputs.iter().try_for_each(|output| File::open(output)?.sync_all())?;
+    outputs.iter().try_for_each(|output| File::options().write(true).open(output)?.sync_all())?;
     Ok((seconds, ended.rusage.maxrss))
 }
 

@@ -13,6 +13,7 @@ macro_rules! call {
 pub(crate) mod graph;
 
 use std::ffi::{CStr, c_char, c_int, c_void};
+use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -32,7 +33,8 @@ type Convert = unsafe extern "C" fn(*const u8, *mut u8, i64);
 pub(crate) struct Build {
     pub folder: PathBuf,
     pub is_fork: bool,
-    libraries: Vec<Library>,
+    /// Never unloaded, since OpenMP's threads outlive the calls that start them.
+    libraries: Vec<ManuallyDrop<Library>>,
 }
 
 impl Build {
@@ -42,8 +44,9 @@ impl Build {
         let is_fork = !path("ggml-base").exists() && path("ggml").exists();
         let open = |&name: &&str| {
             let file = path(name).canonicalize().map_err(|cause| Error::file(path(name), cause))?;
-            // SAFETY: the user vouches that this is ggml, whose initializers have no preconditions.
-            unsafe { Library::new(&file) }.map_err(|cause| {
+            // SAFETY: `Options::against` says that the folder's code is run, as a program that is named would be.
+            // ggml's initializers have no preconditions.
+            unsafe { Library::new(&file) }.map(ManuallyDrop::new).map_err(|cause| {
                 let detail = std::error::Error::source(&cause).map(|detail| format!(": {detail}"));
                 Error::file(path(name), format!("{cause}{}", detail.unwrap_or_default()))
             })

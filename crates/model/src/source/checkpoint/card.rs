@@ -7,6 +7,8 @@ use super::strings;
 use crate::Error;
 use crate::source::folder::Folder;
 
+/// Of the YAML at its start, which at most lists some hundreds of results or languages.
+const MAX_LINES: usize = 100_000;
 const CARD: &str = "README.md";
 
 pub(super) fn describe(
@@ -22,7 +24,8 @@ pub(super) fn describe(
         );
     }
     let mut lines = text.trim_start().lines().map(str::trim_end);
-    let yaml = (lines.next() == Some("---")).then(|| Vec::from_iter(lines.take_while(|&line| line != "---")));
+    let yaml = (lines.next() == Some("---"))
+        .then(|| Vec::from_iter(lines.take_while(|&line| line != "---").take(MAX_LINES)));
     // Otherwise Norwegian, `no`, would be false.
     let options = serde_saphyr::options! { strict_booleans: true };
     let card =

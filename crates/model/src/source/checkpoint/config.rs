@@ -118,13 +118,37 @@ impl Config {
 
     /// A note for each setting that a GGUF file has no way to pass on.
     pub fn unmet_assumptions(&self) -> Vec<String> {
-        let differing = object(self.family.assumes).into_iter().filter_map(|(name, assumed)| {
+        let mut assumed = object(self.family.assumes);
+        if self.family.name == "gemma3" {
+            assumed.extend(self.gemmas_attention());
+        }
+        let differing = assumed.into_iter().filter_map(|(name, assumed)| {
             let found = self.fields.get(&name).filter(|found| **found != assumed)?;
             Some(format!(
                 "{CONFIG} sets {name} to {found}, but llama.cpp runs this architecture as with {assumed}"
             ))
         });
         differing.collect()
+    }
+
+    /// Every sixth layer sees all tokens, or every one; and only the size with 62 layers scales by another number.
+    fn gemmas_attention(&self) -> Map<String, Value> {
+        let number = |name: &str| self.fields[name].as_u64().unwrap_or(1);
+        let period = if self.fields["sliding_window"].is_null() { 1 } else { 6 };
+        let layers = 1..=self.fields["layer_types"].as_array().map_or(0, Vec::len);
+        let types =
+            layers.map(|layer| if layer % period == 0 { "full_attention" } else { "sliding_attention" });
+        let scalar = match number("num_hidden_layers") {
+            62 => number("hidden_size") / number("num_attention_heads"),
+            _ => number("head_dim"),
+        };
+        let assumed = [
+            ("sliding_window_pattern", period.into()),
+            ("layer_types", Value::from_iter(types)),
+            ("query_pre_attn_scalar", scalar.into()),
+        ];
+        let stated = assumed.into_iter().filter(|(name, _)| !self.fields[*name].is_null());
+        stated.map(|(name, value)| (name.into(), value)).collect()
     }
 }
 

@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::path::PathBuf;
 
-use blockquant_gguf::{Fault, MAX_HEADER_BYTES, positioned};
+use blockquant_gguf::{Fault, MAX_ENTRIES, MAX_HEADER_BYTES, positioned};
 use safetensors::Dtype;
 
 use crate::Error;
-use crate::source::folder::Folder;
+use crate::source::folder::{Folder, MAX_VALUES, check_values};
 
 const SINGLE: &str = "model.safetensors";
+const MAX_NAME: u64 = 256;
 const INDEX: &str = "model.safetensors.index.json";
 
 /// Where a tensor's data is.
@@ -79,11 +80,14 @@ impl Stored {
         need(8 + header_len)?;
         let mut header = vec![0; header_len as usize];
         positioned::read(&file, 8, &mut header).map_err(fail)?;
+        check_values(&header, MAX_VALUES).map_err(fail)?;
         let header: safetensors::tensor::Metadata = serde_json::from_slice(&header)
             .map_err(|cause| folder.fault(name, format!("bad safetensors header: {cause}")))?;
         need((8 + header_len).saturating_add(header.data_len() as u64))?;
 
         for (tensor, info) in BTreeMap::from_iter(header.tensors()) {
+            Fault::check_limit("the length of a tensor's name", tensor.len() as u64, MAX_NAME)
+                .map_err(fail)?;
             let (offset, shape) = (
                 8 + header_len + info.data_offsets.0 as u64,
                 info.shape.iter().map(|&len| len as u64).collect(),
@@ -99,7 +103,7 @@ impl Stored {
     }
 
     /// Cuts experts that are stored together, as `[experts, rows, columns]`, into the usual tensors.
-    pub fn separate_experts(&mut self, count: u64) {
+    pub fn separate_experts(&mut self, count: u64) -> Result<(), Fault> {
         let fused: [(&str, &[&str]); 2] =
             [("gate_up_proj", &["gate_proj", "up_proj"]), ("down_proj", &["down_proj"])];
         for (whole, parts) in fused {
@@ -109,7 +113,9 @@ impl Stored {
                 let fits = experts == count && rows % parts.len() as u64 == 0 && rows.min(columns) > 0;
                 fits && name.trim_end_matches(".weight").ends_with(&suffix)
             };
-            for (name, entry) in Vec::from_iter(self.entries.extract_if(.., is_fused)) {
+            let found = Vec::from_iter(self.entries.extract_if(.., is_fused));
+            Fault::check_limit("the number of experts in all", found.len() as u64 * count, MAX_ENTRIES)?;
+            for (name, entry) in found {
                 let (prefix, shape) = (
                     name.trim_end_matches(".weight").trim_end_matches(whole),
                     [entry.shape[1] / parts.len() as u64, entry.shape[2]],
@@ -123,6 +129,7 @@ impl Stored {
                 }
             }
         }
+        Ok(())
     }
 }
 

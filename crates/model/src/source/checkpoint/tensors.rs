@@ -34,7 +34,7 @@ pub(super) fn arrange(
         if u64::from(experts) * u64::from(layers) > MAX_ENTRIES {
             return Err(config.fault(format!("there are more than {MAX_ENTRIES} experts in all")));
         }
-        stored.separate_experts(experts.into());
+        stored.separate_experts(experts.into()).map_err(|cause| config.fault(cause))?;
     }
     let mut arranger = Arranger { folder, config, entries: stored.entries, done: Vec::new() };
     if let Some(factors) = rope_factors {

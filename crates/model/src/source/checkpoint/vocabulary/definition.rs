@@ -7,18 +7,25 @@ use serde_json::Value as Json;
 
 use super::special::named;
 use super::tokens::{Role, Token, Tokens, UNMERGED};
+use crate::source::folder::check_values;
 
 #[derive(Deserialize)]
 pub(super) struct Definition {
     pub model: Model,
     #[serde(default)]
     pub added_tokens: Vec<Added>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "stage")]
     pub normalizer: Json,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "stage")]
     pub pre_tokenizer: Json,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "stage")]
     post_processor: Json,
+}
+
+fn stage<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Json, D::Error> {
+    let raw = <&serde_json::value::RawValue>::deserialize(deserializer)?.get();
+    check_values(raw.as_bytes(), 1 << 18).map_err(serde::de::Error::custom)?;
+    serde_json::from_str(raw).map_err(serde::de::Error::custom)
 }
 
 #[derive(Default, Deserialize)]

@@ -16,9 +16,8 @@ use tokens::Tokens;
 
 use super::{Config, array, strings};
 use crate::Error;
-use crate::source::folder::Folder;
+use crate::source::folder::{DEFINITION, Folder};
 
-const DEFINITION: &str = "tokenizer.json";
 const SETTINGS: &str = "tokenizer_config.json";
 const SENTENCEPIECE: &str = "tokenizer.model";
 

@@ -8,11 +8,18 @@ use crate::source::checkpoint::strings;
 use crate::source::folder::Folder;
 
 const DEFAULT: &str = "default";
+const MAX_TEMPLATES: usize = 1024;
 const MORE: &str = "additional_chat_templates";
 
 pub(super) fn describe(folder: &Folder, settings: &Json, metadata: &mut Metadata) -> Result<(), Error> {
-    let mut others = Vec::new();
-    for (name, template) in find(folder, settings)? {
+    let (mut others, all) = (Vec::new(), find(folder, settings)?);
+    if all.len() > MAX_TEMPLATES {
+        return Err(Error::checkpoint(
+            &folder.path,
+            format!("there are more than {MAX_TEMPLATES} chat templates"),
+        ));
+    }
+    for (name, template) in all {
         let name = name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
         if name == DEFAULT {
             metadata.set("tokenizer.chat_template", template.as_str().into());

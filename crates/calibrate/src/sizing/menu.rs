@@ -1,29 +1,15 @@
-//! Choosing each tensor's format for the least damage within a size.
-
-use std::collections::HashMap;
+//! What each format would lose of a tensor.
 
 use blockquant::Format::{self, *};
-use blockquant::{Encoder, Feedback, Search};
+use blockquant::{Encoder, Search};
 use blockquant_gguf::{Imatrix, Tensor};
 use blockquant_model::Source;
 
-use crate::sensitivity::Sensitivity;
 use crate::{Error, Progress};
-
-/// How large the output may be.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Size {
-    /// All its files together.
-    Bytes(u64),
-    /// Of its tensors, without the headers.
-    BitsPerWeight(f64),
-}
 
 const SCALAR: [Format; 12] = [Q2_K, Q3_K, IQ4_XS, Q4_K, IQ4_NL, Q4_0, Q4_1, Q5_K, Q5_0, Q5_1, Q6_K, Q8_0];
 /// Only for a tensor with importance.
 const LATTICES: [Format; 7] = [IQ1_S, IQ1_M, IQ2_XXS, IQ2_XS, IQ2_S, IQ3_XXS, IQ3_S];
-/// The share of a format's damage that is left with error feedback.
-const WITH_FEEDBACK: f64 = 0.5;
 
 /// An encoder for one matrix of a tensor, and the importance that it has, if any.
 pub(crate) fn encoder(
@@ -55,7 +41,7 @@ pub(crate) struct Menu {
     pub tensor: usize,
     pub errors: Vec<(Format, f64)>,
     /// The relative squared error that a unit of squared error in every input amounts to.
-    per_input_error: f64,
+    pub per_input_error: f64,
 }
 
 impl Menu {
@@ -104,61 +90,5 @@ impl Menu {
         }
         errors.iter_mut().for_each(|(_, error)| *error /= energy);
         progress.advance(1).map(|()| Self { tensor: index, errors, per_input_error: squares / energy })
-    }
-}
-
-/// One format for one tensor.
-#[derive(Clone, Copy)]
-pub(crate) struct Offer {
-    pub format: Format,
-    pub bytes: u64,
-    damage: f64,
-}
-
-/// Each tensor's offers, from the smallest up, without those that cost more than another and are no better.
-pub(crate) fn offers(
-    source: &Source,
-    menus: &[Menu],
-    sensitivities: &HashMap<usize, Sensitivity>,
-    treats: impl Fn(usize) -> bool,
-) -> Vec<Vec<Offer>> {
-    let alignment = source.metadata.alignment().unwrap_or(32);
-    let of = |menu: &Menu| {
-        let mut offers = Vec::from_iter(menu.errors.iter().map(|&(format, error)| {
-            let blocks = source.tensors[menu.tensor].elements() / format.block_len() as u64;
-            let left = if treats(menu.tensor) && Feedback::group_len(format).is_some() {
-                WITH_FEEDBACK
-            } else {
-                1.0
-            };
-            let bytes = (blocks * format.block_bytes() as u64).next_multiple_of(alignment);
-            let Sensitivity { per_error, coarse_rounding } = sensitivities[&menu.tensor];
-            let of_inputs = if format.block_len() == Q8_K.block_len() {
-                coarse_rounding * menu.per_input_error
-            } else {
-                0.0
-            };
-            Offer { format, bytes, damage: per_error * (error * left + of_inputs) }
-        }));
-        offers.sort_by(|a, b| a.bytes.cmp(&b.bytes).then(a.damage.total_cmp(&b.damage)));
-        offers.dedup_by(|larger, kept| larger.damage >= kept.damage);
-        offers
-    };
-    menus.iter().map(of).collect()
-}
-
-/// From the smallest offers on, takes the step that spares most damage for each byte, for as long as one fits.
-pub(crate) fn choose(offers: &[Vec<Offer>], mut spare: u64) -> Vec<Offer> {
-    let mut chosen = Vec::from_iter(offers.iter().map(|offers| offers[0]));
-    loop {
-        let steps = offers.iter().zip(&chosen).enumerate().flat_map(|(tensor, (offers, now))| {
-            let fitting =
-                offers.iter().filter(move |offer| (now.bytes + 1..=now.bytes + spare).contains(&offer.bytes));
-            fitting.map(move |&offer| {
-                ((now.damage - offer.damage) / (offer.bytes - now.bytes) as f64, tensor, offer)
-            })
-        });
-        let Some((_, tensor, offer)) = steps.max_by(|a, b| a.0.total_cmp(&b.0)) else { return chosen };
-        spare -= offer.bytes - std::mem::replace(&mut chosen[tensor], offer).bytes;
     }
 }

@@ -6,10 +6,9 @@ use blockquant::{Encoder, Format};
 use blockquant_gguf::Imatrix;
 use rayon::prelude::*;
 
-use crate::budget::{encoder, round_trip};
-use crate::evaluate::Head;
+use super::menu::{encoder, round_trip};
 use crate::math::{divergence, sum_by};
-use crate::network::{EMBEDDING, Multiplier, Network, Observer, Pass, Weights};
+use crate::network::{EMBEDDING, Head, Multiplier, Network, Observer, Pass, Weights};
 use crate::{Error, Progress, Text};
 
 /// The errors that are tried are those of this format, made larger so that they stand out from rounding noise.
