@@ -7,7 +7,7 @@ use bytemuck::{Pod, bytes_of, cast_slice_mut, try_cast_slice_mut};
 
 use crate::Isa;
 use crate::formats::Lanes;
-use crate::lattice::{BLOCK, OnLattice, SignRule, UNIT};
+use crate::lattice::{BLOCK, OnLattice, UNIT};
 use crate::layout::{Layout, as_floats, unroll};
 use crate::simd::{F32s, Kernel, Quad, STREAM_FROM, Simd, StreamFence, U32s, prefetch};
 
@@ -222,26 +222,35 @@ impl<B: OnLattice> Piece for Points<B> {
         let (lattice, dimension, bytes) =
             (B::LATTICE, B::LATTICE.codebook.dimension, &bytes[..size_of::<B>()]);
         let d = lattice.read_d(bytes).splat(s) * lattice.factor;
+        let (mut indices, mut multiples) = ([[0u16; 8]; BLOCK / UNIT], [[0u8; 2]; BLOCK / UNIT]);
         for unit in 0..BLOCK / UNIT {
-            let (mut levels, mut signs) = ([0; UNIT], 0);
-            for (point, levels) in levels.chunks_exact_mut(dimension).enumerate() {
-                let index = lattice.read_index(bytes, unit, point) as usize;
-                levels.copy_from_slice(&lattice.codebook.doubled_levels[index * dimension..][..dimension]);
+            for point in 0..UNIT / dimension {
+                indices[unit][point] = lattice.read_index(bytes, unit, point) as u16;
             }
-            for eight in 0..4 {
-                signs |= lattice.read_signs(bytes, unit, eight) << (8 * eight);
+            for group in 0..UNIT / lattice.group_len {
+                multiples[unit][group] = lattice.read_multiple(bytes, unit, group) as u8;
             }
+        }
+        let mut scales = [0f32; 2 * BLOCK / UNIT];
+        for first in (0..scales.len()).step_by(S::LANES) {
+            let multiples = U32s::load_u8(s, &multiples.as_flattened()[first..]).signed_to_float();
+            (d * multiples).store(cast_slice_mut(&mut scales[first..]));
+        }
+        // Hidden from the optimizer, these are read by loads instead of shuffles.
+        let (indices, scales) = black_box((&indices, &scales));
+        for (unit, indices) in indices.iter().enumerate() {
+            let mut levels = [0; UNIT];
+            for (levels, &index) in levels.chunks_exact_mut(dimension).zip(indices) {
+                let all = &lattice.codebook.doubled_levels;
+                levels.copy_from_slice(&all[usize::from(index) * dimension % all.len()..][..dimension]);
+            }
+            let signs = U32s::splat(s, lattice.all_signs(bytes, unit));
             for part in 0..UNIT / S::LANES {
                 let first = part * S::LANES;
-                let places = U32s::lane_numbers(s) + first as u32;
-                let places = if matches!(lattice.sign_rule, SignRule::Shift) { places & !7 } else { places };
-                let codes = U32s::load_u8(s, &levels[first..]) | U32s::splat(s, signs) >> places & 1;
-                let multiple = U32s::splat(s, lattice.read_multiple(bytes, unit, first / lattice.group_len));
-                sink.put(
-                    codes.lookup(&Self::TABLE) * (d * multiple.signed_to_float()),
-                    out,
-                    unit * UNIT + first,
-                );
+                let places = lattice.sign_places(U32s::lane_numbers(s) + first as u32);
+                let codes = U32s::load_u8(s, &levels[first..]) | signs >> places & 1;
+                let scale = scales[2 * unit + first / lattice.group_len];
+                sink.put(codes.lookup(&Self::TABLE) * scale, out, unit * UNIT + first);
             }
         }
     }

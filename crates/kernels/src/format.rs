@@ -142,6 +142,11 @@ impl Format {
         self.block_len() > 1
     }
 
+    /// Whether ggml has it only for activations, and so llama.cpp loads no weights in it.
+    pub const fn is_for_activations(self) -> bool {
+        matches!(self, Self::Q8_1 | Self::Q8_K)
+    }
+
     /// Whether importance changes what encoding produces.
     pub const fn uses_importance(self) -> bool {
         self.codec().uses_importance

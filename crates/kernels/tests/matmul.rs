@@ -237,6 +237,8 @@ fn results_do_not_depend_on_threads() {
         (Format::F16, 1, [1001, 300]),
         (Format::BF16, 9, [301, 300]),
         (Format::Q5_0, 257, [131, 96]),
+        (Format::Q4_0, 101, [5, 64]),
+        (Format::F16, 101, [5, 600]),
         (Format::Q8_0, 8200, [3, 32]),
     ] {
         let (weights, activations) =

@@ -155,6 +155,13 @@ fn copies_of_many_tiles_are_the_oracles() {
     check_permutation(&[3, 130, 5, 70], &[0, 2, 1, 3]);
     check_permutation(&[50_000, 3], &[1, 0]);
     check_permutation(&[3, 50_000], &[1, 0]);
+    check_permutation(&[3001, 7, 4], &[0, 2, 1]);
+    check_permutation(&[70, 301, 5], &[2, 1, 0]);
+    check_permutation(&[35, 9, 67], &[1, 2, 0]);
+    // Inner rows of each size that has its own way to move.
+    for len in [2, 3, 7, 13, 29, 61, 200, 1100] {
+        check_permutation(&[11, 9000 / len, len], &[1, 0, 2]);
+    }
 }
 
 #[test]
@@ -175,6 +182,14 @@ fn outputs_that_go_past_the_caches_are_right() {
 fn dense_products_of_many_tiles_are_right() {
     check_dense_types(&[[2, 1]], [260, 30, 270], 1);
     check_dense_types(&[], [5, 600, 7], 2);
+    for seed in 0..4 {
+        check_dense_types(&[], [2, 70, 1100], seed);
+        check_dense_types(&[], [70, 2100, 1], seed);
+    }
+    // Some of these layouts let the matrices that share one be joined.
+    for seed in 0..40 {
+        check_dense_types(&[[3, 1], [4, 1 + seed as usize % 2]], [1 + seed as usize % 3, 5, 6], seed);
+    }
 }
 
 #[test]

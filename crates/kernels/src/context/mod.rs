@@ -25,12 +25,15 @@ pub struct Context {
 }
 
 impl Context {
+    /// The most threads that one can have.
+    pub const MAX_THREADS: usize = 1024;
+
     /// Works on the calling thread alone.
     pub fn new() -> Self {
         Self { isa: Isa::active(), pool: Pool::default(), staging: Staging::default() }
     }
 
-    /// Works on `count` threads, at most 1024, one of which is the caller's; 0 means one for each core.
+    /// Works on `count` threads, one of which is the caller's; 0 means one for each core.
     ///
     /// After a call the others spin for a fraction of a millisecond and then sleep. They end with the context.
     pub fn with_threads(count: usize) -> Result<Self, Error> {

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use super::Scratch;
 use crate::Error;
 
-const MAX_THREADS: usize = 1024;
+const MAX_THREADS: usize = super::Context::MAX_THREADS;
 const SPIN: Duration = Duration::from_micros(200);
 
 /// Takes the thread's number, and its scratch memory.

@@ -3,7 +3,7 @@
 use super::{Encoder, Tile};
 use crate::search::curve;
 use crate::simd::{F32s, Simd};
-use crate::{Error, Format};
+use crate::{Error, Format, Isa};
 
 /// Encodes one block of many rows with error feedback, in any format that rounds weights one by one.
 ///
@@ -71,6 +71,12 @@ impl Feedback {
                 .collect(),
             costs: costs.iter().map(|cost| cost / highest).collect(),
         })
+    }
+
+    /// As [`Encoder::isa`].
+    #[must_use]
+    pub fn isa(self, isa: Isa) -> Self {
+        Self { encoder: self.encoder.isa(isa), ..self }
     }
 
     /// As [`Encoder::encode`], for rows of one block each.

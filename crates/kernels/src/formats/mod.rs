@@ -26,6 +26,25 @@ macro_rules! only_scale {
     };
 }
 
+/// The same for a block of 32 with the `f16` fields `d` and `m`.
+macro_rules! scale_and_minimum {
+    () => {
+        const AFFINE: bool = true;
+
+        #[inline(always)]
+        fn unpack_scales<W: Word>(block: impl Fields<W>) -> Scales<W> {
+            let offset = Factor::Half(block.half(offset_of!(Self, m)));
+            Scales { offset, ..Scales::of(block.half(offset_of!(Self, d))) }
+        }
+
+        #[inline(always)]
+        fn pack_scales<S: Simd>(tile: &Tile<S, 32, 1>, _: Search, blocks: &mut Packer<S, Self>) {
+            blocks.f16(offset_of!(Self, d), tile.d);
+            blocks.f16(offset_of!(Self, m), tile.min);
+        }
+    };
+}
+
 mod f8_e4m3;
 mod floats;
 mod iq1_m;

@@ -1,5 +1,4 @@
 use super::prelude::*;
-use crate::encode::four_bytes;
 
 /// 256 weights in 16 groups of 16, each `d · scale · code − dmin · min`.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]

@@ -1,6 +1,4 @@
 use super::prelude::*;
-use crate::encode::four_bytes;
-use crate::simd::U32s;
 
 /// 256 weights in 8 groups of 32, each `d · scale · code − dmin · min`.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]

@@ -22,21 +22,8 @@ impl Layout<32, 1> for BlockQ5_1 {
         Plane { offset: offset_of!(Self, qs), bits: 4, run: 16 },
         Plane { offset: offset_of!(Self, qh), bits: 1, run: 1 },
     ];
-    const AFFINE: bool = true;
 
-    #[inline(always)]
-    fn unpack_scales<W: Word>(block: impl Fields<W>) -> Scales<W> {
-        Scales {
-            offset: Factor::Half(block.half(offset_of!(Self, m))),
-            ..Scales::of(block.half(offset_of!(Self, d)))
-        }
-    }
-
-    #[inline(always)]
-    fn pack_scales<S: Simd>(tile: &Tile<S, 32, 1>, _: Search, blocks: &mut Packer<S, Self>) {
-        blocks.f16(offset_of!(Self, d), tile.d);
-        blocks.f16(offset_of!(Self, m), tile.min);
-    }
+    scale_and_minimum!();
 
     #[inline(always)]
     fn search<S: Simd>(tile: &mut Tile<S, 32, 1>, search: Search) {

@@ -12,6 +12,7 @@ pub(crate) use codebook::{Codebook, HIGH};
 use crate::Block;
 use crate::layout::{Factor, Fields, Word};
 use crate::search::lattice::Tuning;
+use crate::simd::{Simd, U32s};
 
 pub(crate) const BLOCK: usize = 256;
 pub(crate) const UNIT: usize = 32;
@@ -132,5 +133,28 @@ impl Lattice {
     pub fn read_signs<W: Word>(&self, block: impl Fields<W>, unit: usize, eight: usize) -> W {
         let stored = self.signs.read(block, unit, eight);
         if matches!(self.sign_rule, SignRule::Even) { stored.with_even_parity() } else { stored }
+    }
+
+    /// A word with all of a unit's sign bits.
+    #[inline(always)]
+    pub fn all_signs(&self, block: &[u8], unit: usize) -> u32 {
+        if matches!(self.sign_rule, SignRule::Shift) {
+            return Bits { width: 16, ..self.signs }.read(block, unit, 0);
+        }
+        let mut all = 0;
+        for eight in 0..4 {
+            all |= self.read_signs(block, unit, eight) << (8 * eight);
+        }
+        all
+    }
+
+    /// Where in that word the bits of some weights are.
+    #[inline(always)]
+    pub fn sign_places<S: Simd>(&self, weights: U32s<S>) -> U32s<S> {
+        if matches!(self.sign_rule, SignRule::Shift) {
+            (weights >> 3) * self.signs.step as u32
+        } else {
+            weights
+        }
     }
 }

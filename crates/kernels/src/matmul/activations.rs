@@ -4,7 +4,7 @@
 use std::fmt;
 use std::mem::offset_of;
 
-use bytemuck::{Pod, Zeroable, cast, cast_mut, cast_slice, cast_slice_mut};
+use bytemuck::{Pod, Zeroable, cast_mut, cast_slice, cast_slice_mut};
 use half::bf16;
 
 use super::unpack::STEPS;
@@ -41,12 +41,29 @@ pub(super) const NEGATED_SUMS: usize = offset_of!(Int8Span, negated_sums) / (4 *
 pub(super) const TOTALS: usize = offset_of!(Int8Span, totals) / (4 * UNITS);
 
 impl Int8Span {
-    pub fn restore(&self) -> F32Span {
-        let unit = |unit: usize| {
-            let codes: [i8; UNIT] = cast(self.codes.map(|step| step[unit]));
-            codes.map(|code| f32::from(code) * self.scales[unit])
-        };
-        cast(std::array::from_fn::<_, UNITS, _>(unit))
+    /// Writes the values that it stands for.
+    pub fn restore(&self, isa: Isa, out: &mut F32Span) {
+        isa.run((self, out));
+    }
+}
+
+impl Kernel for (&Int8Span, &mut F32Span) {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(self, s: S) {
+        let (span, out) = self;
+        for unit in 0..UNITS {
+            let mut codes = [0; STEPS];
+            for (code, step) in codes.iter_mut().zip(&span.codes) {
+                *code = step[unit];
+            }
+            for first in (0..UNIT).step_by(S::LANES) {
+                let values =
+                    U32s::load_i8(s, &cast_slice(&codes)[first..]).signed_to_float() * span.scales[unit];
+                values.store(cast_slice_mut(&mut out[unit * UNIT + first..]));
+            }
+        }
     }
 }
 
@@ -112,9 +129,9 @@ impl TokenSpans<'_, F32Span> {
         }
     }
 
-    pub fn restore(&mut self, rounded: Spans<Int8Span>, columns: usize) {
+    pub fn restore(&mut self, isa: Isa, rounded: Spans<Int8Span>, columns: usize) {
         for span in 0..columns.div_ceil(SPAN) {
-            *self.span(span) = rounded.get(span, 1)[0].restore();
+            rounded.get(span, 1)[0].restore(isa, self.span(span));
         }
     }
 }

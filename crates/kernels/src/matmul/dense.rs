@@ -14,6 +14,8 @@ use crate::{Context, Error, Isa, View};
 
 /// The side of a tile. Tiles depend on the shapes alone, and so the results do not depend on the threads.
 const TILE: usize = 256;
+/// With at most this many rows or columns on one side, a product waits for the other side's memory.
+const THIN: usize = 16;
 /// Fewer multiplications than this are not worth another thread's while.
 const SHARE_FROM: usize = 128 << 10;
 
@@ -59,8 +61,9 @@ where
 {
     let len = lhs.nrows() * rhs.ncols();
     let [sums, left, right] = [len, TILE * TILE, TILE * TILE].map(|len| carve::<f32>(&mut scratch, len));
-    for first in (0..lhs.ncols()).step_by(TILE) {
-        let depth = TILE.min(lhs.ncols() - first);
+    let deepest = TILE * TILE / lhs.nrows().max(rhs.ncols());
+    for first in (0..lhs.ncols()).step_by(deepest) {
+        let depth = deepest.min(lhs.ncols() - first);
         let (lhs, rhs) =
             (widen(isa, lhs.subcols(first, depth), left), widen(isa, rhs.subrows(first, depth), right));
         let sums = MatMut::from_row_major_slice_mut(sums, lhs.nrows(), rhs.ncols());
@@ -72,14 +75,22 @@ where
 }
 
 fn widen<'a, T: Lanes>(isa: Isa, tile: MatRef<T>, buffer: &'a mut [f32]) -> MatRef<'a, f32> {
-    if tile.row_stride() == 1 && tile.col_stride() != 1 {
+    if runs_down(tile) {
         return widen(isa, tile.transpose(), buffer).transpose();
     }
-    let buffer = &mut buffer[..tile.nrows() * tile.ncols()];
-    for (row, out) in tile.row_iter().zip(buffer.chunks_exact_mut(tile.ncols())) {
-        match row.try_as_row_major() {
-            Some(row) => crate::decode::floats::<T>(isa, cast_slice(row.as_slice()), out),
-            None => out.iter_mut().zip(row.iter()).for_each(|(out, &element)| *out = element.into()),
+    let (rows, columns) = tile.shape();
+    let (buffer, is_one_run) =
+        (&mut buffer[..rows * columns], tile.row_stride() == columns as isize || rows == 1);
+    if is_one_run && (tile.col_stride() == 1 || columns == 1) {
+        // SAFETY: with these strides, the tile's elements are just those from its first on.
+        let elements = unsafe { std::slice::from_raw_parts(tile.as_ptr(), buffer.len()) };
+        crate::decode::floats::<T>(isa, cast_slice(elements), buffer);
+    } else {
+        for (row, out) in tile.row_iter().zip(buffer.chunks_exact_mut(columns)) {
+            match row.try_as_row_major() {
+                Some(row) => crate::decode::floats::<T>(isa, cast_slice(row.as_slice()), out),
+                None => out.iter_mut().zip(row.iter()).for_each(|(out, &element)| *out = element.into()),
+            }
         }
     }
     MatRef::from_row_major_slice(buffer, tile.nrows(), tile.ncols())
@@ -107,24 +118,64 @@ impl Context {
             return Ok(());
         }
 
-        let (down, across) = (m.div_ceil(TILE), n.div_ceil(TILE));
-        let (tiles, out) = (out.len() / (m * n) * down * across, SharedOutput::new(out));
-        self.pool.share(tiles, SHARE_FROM / m.min(TILE) / n.min(TILE) / k, &|tiles, scratch| {
+        let (rows, row_stride) = joined_rows(&lhs, &rhs, &batch);
+        let left = |index: usize| matrix(&lhs, &batch, index * (rows / m), Some((rows, row_stride)));
+        let right = |index: usize| matrix(&rhs, &batch, index * (rows / m), None);
+        let count = out.len() / (rows * n);
+        let (height, width) = (side(left(0), n, count), side(right(0).transpose(), rows, count));
+        let (down, across, out) = (rows.div_ceil(height), n.div_ceil(width), SharedOutput::new(out));
+        self.pool.share(count * down * across, SHARE_FROM / height / width / k, &|tiles, scratch| {
             for tile in tiles {
                 let (index, row, column) =
-                    (tile / across / down, tile / across % down * TILE, tile % across * TILE);
-                let lhs = matrix(&lhs, &batch, index).subrows(row, TILE.min(m - row));
-                let rhs = matrix(&rhs, &batch, index).subcols(column, TILE.min(n - column));
-                for (offset, sums) in
-                    T::product(self.isa, lhs, rhs, scratch).chunks_exact(rhs.ncols()).enumerate()
-                {
+                    (tile / across / down, tile / across % down * height, tile % across * width);
+                let lhs = left(index).subrows(row, height.min(rows - row));
+                let rhs = right(index).subcols(column, width.min(n - column));
+                let sums = T::product(self.isa, lhs, rhs, scratch);
+                let run = if across == 1 { sums.len() } else { rhs.ncols() };
+                for (offset, sums) in sums.chunks_exact(run).enumerate() {
                     // SAFETY: tiles do not overlap, and each is given to one thread.
-                    unsafe { out.part((index * m + row + offset) * n + column, sums.len()) }
+                    unsafe { out.part((index * rows + row + offset) * n + column, run) }
                         .copy_from_slice(sums);
                 }
             }
         })
     }
+}
+
+/// Whether a matrix lies column by column.
+fn runs_down<T>(matrix: MatRef<T>) -> bool {
+    matrix.row_stride() == 1 && matrix.col_stride() != 1
+}
+
+/// How many of an operand's rows a tile takes, when each of `count` products has `others` on its other side.
+fn side<T>(operand: MatRef<T>, others: usize, count: usize) -> usize {
+    let len = operand.nrows();
+    let most = match others {
+        // Long runs of memory, in whichever direction they go.
+        ..=THIN if runs_down(operand) => 4 * TILE,
+        ..=THIN if operand.ncols() > TILE => 2 * THIN,
+        _ if count * len.div_ceil(TILE) * others.div_ceil(TILE) < 2 => TILE / 2,
+        _ => TILE,
+    };
+    len.div_ceil(len.div_ceil(most)).next_multiple_of(THIN).min(len)
+}
+
+/// Consecutive matrices that meet the same one of `rhs` are multiplied as one, as far as their rows are evenly apart.
+/// Returns how many rows that has, and their stride.
+fn joined_rows<T>(lhs: &View<T>, rhs: &View<T>, batch: &[usize]) -> (usize, isize) {
+    let axis = lhs.shape().len() - 2;
+    let (mut rows, mut stride) = (lhs.shape()[axis], lhs.strides()[axis]);
+    for ((&results, (_, left)), (shared, _)) in batch.iter().zip(batch_axes(lhs)).zip(batch_axes(rhs)) {
+        if results > shared && (rows == 1 || stride.checked_mul(rows as isize) == Some(left)) {
+            (rows, stride) = (rows * (results / shared), if rows == 1 { left } else { stride });
+        } else if results > 1 {
+            break;
+        }
+        if shared > 1 {
+            break;
+        }
+    }
+    (rows, stride)
 }
 
 impl<T: Element> View<'_, T> {
@@ -159,23 +210,24 @@ fn batch_axes<T>(view: &View<T>) -> impl Iterator<Item = (usize, isize)> {
     axes.rev().skip(2).chain(std::iter::repeat((1, 0)))
 }
 
-/// The matrix of a view, which is not empty, that goes into result number `index`.
-fn matrix<'a, T>(view: &View<'a, T>, batch: &[usize], mut index: usize) -> MatRef<'a, T> {
+/// The matrix of a view, which is not empty, that goes into result number `index`. With the view's [`joined_rows`],
+/// `index` must be the first of those that are joined.
+fn matrix<'a, T>(
+    view: &View<'a, T>,
+    batch: &[usize],
+    mut index: usize,
+    joined: Option<(usize, isize)>,
+) -> MatRef<'a, T> {
     let mut offset = 0;
-    for (&results, (len, stride)) in batch.iter().zip(batch_axes(view)) {
+    for (&results, (len, stride)) in batch.iter().zip(batch_axes(view)).filter(|(results, _)| **results > 1) {
         offset += (index % results / (results / len)) as isize * stride;
         index /= results;
     }
     let (shape, strides, last) = (view.shape(), view.strides(), view.shape().len() - 1);
-    // SAFETY: each batch index is below its axis's length, and every index of a view leads into its data,
-    // which is borrowed for `'a`.
+    let (rows, row_stride) = joined.unwrap_or((shape[last - 1], strides[last - 1]));
+    // SAFETY: each batch index is below its axis's length, joined rows are those of the next matrices, and every index
+    // of a view leads into its data, which is borrowed for `'a`.
     unsafe {
-        MatRef::from_raw_parts(
-            view.as_ptr().offset(offset),
-            shape[last - 1],
-            shape[last],
-            strides[last - 1],
-            strides[last],
-        )
+        MatRef::from_raw_parts(view.as_ptr().offset(offset), rows, shape[last], row_stride, strides[last])
     }
 }

@@ -2,13 +2,13 @@
 
 use bytemuck::cast_slice;
 
-use super::activations::{FIELDS, Int8Span, Spans};
+use super::activations::{F32Span, FIELDS, Int8Span, Spans};
 use super::kernels::BlockKernels;
 use super::panels::{Ahead, Rows, Words};
 use super::{Int8Activations, Kernels, Matrix, SPAN, UNIT, UNITS, floats, int8};
 use crate::context::carve;
 use crate::simd::{Dot, DotKernel, Simd, Singles};
-use crate::{Context, Error, Format};
+use crate::{Context, Error, Format, Isa};
 
 /// How many weights are decoded at a time.
 const PIECE: usize = 8 * SPAN;
@@ -19,7 +19,7 @@ impl Context {
     pub fn dot(&mut self, activations: &[f32], format: Format, row: &[u8]) -> Result<f32, Error> {
         let row = Matrix::new(format, row, [1, format.values_in(row.len())?])?;
         row.tokens(&[activations.len()])?;
-        Ok(self.isa.run_dot(Exact { context: self, activations, row }))
+        Ok(self.isa.run_dot(Exact { isa: self.isa, scratch: self.pool.scratch(), activations, row }))
     }
 
     /// [`Context::dot`] by [`Route::Int8`](crate::Route::Int8), with row number `token` of the activations.
@@ -37,16 +37,14 @@ impl Context {
         if row.columns == 0 {
             return Ok(0.0);
         }
-        Ok(self.isa.run_dot(Rounded {
-            scratch: self.pool.scratch(),
-            token: activations.spans().skip(token),
-            row,
-        }))
+        let token = activations.spans().skip(token);
+        Ok(self.isa.run_dot(Rounded { isa: self.isa, scratch: self.pool.scratch(), token, row }))
     }
 }
 
 struct Exact<'a> {
-    context: &'a mut Context,
+    isa: Isa,
+    scratch: &'a mut [u8],
     activations: &'a [f32],
     row: Matrix<'a>,
 }
@@ -55,21 +53,33 @@ impl DotKernel for Exact<'_> {
     type Output = f32;
 
     fn run<D: Dot>(self, d: D) -> f32 {
-        let Self { context, activations, row } = self;
-        if let Kernels::Floats(kernels) = row.format.kernels::<D>() {
-            return (kernels.one_by_one)(d, row.bytes(), activations, SPAN);
-        }
-        let decoded: &mut [f32] = carve(&mut context.pool.scratch(), PIECE);
-        let pieces = row.bytes().chunks(PIECE / SPAN * row.span_bytes()).zip(activations.chunks(PIECE));
-        pieces.fold(0.0, |sum, (bytes, values)| {
-            let decoded = &mut decoded[..values.len()];
-            (row.format.codec().decode)(context.isa, bytes, decoded);
-            sum + floats::one_by_one::<_, f32>(Singles(d.simd()), cast_slice(decoded), values, SPAN)
-        })
+        let Self { isa, scratch, activations, row } = self;
+        let len =
+            if row.format.is_quantized() { PIECE } else { row.columns.next_multiple_of(SPAN).max(SPAN) };
+        let pieces = row.bytes().chunks(len / SPAN * row.span_bytes()).zip(activations.chunks(len));
+        pieces.fold(0.0, |sum, (bytes, values)| sum + in_floats(d, isa, row.format, bytes, values, scratch))
     }
 }
 
+/// For blocks, of at most a [`PIECE`].
+fn in_floats<D: Dot>(
+    d: D,
+    isa: Isa,
+    format: Format,
+    bytes: &[u8],
+    values: &[f32],
+    mut scratch: &mut [u8],
+) -> f32 {
+    if let Kernels::Floats(kernels) = format.kernels::<D>() {
+        return (kernels.one_by_one)(d, bytes, values, SPAN);
+    }
+    let decoded = carve(&mut scratch, values.len());
+    (format.codec().decode)(isa, bytes, decoded);
+    floats::one_by_one::<_, f32>(Singles(d.simd()), cast_slice(decoded), values, SPAN)
+}
+
 struct Rounded<'a> {
+    isa: Isa,
     scratch: &'a mut [u8],
     token: Spans<'a, Int8Span>,
     row: Matrix<'a>,
@@ -80,21 +90,30 @@ impl DotKernel for Rounded<'_> {
 
     fn run<D: Dot>(self, d: D) -> f32 {
         match self.row.format.kernels::<D>() {
-            Kernels::Blocks(kernels) => d.enter(
+            // A shorter row would leave most lanes empty.
+            Kernels::Blocks(kernels) if 2 * self.row.columns > D::Simd::LANES * SPAN => d.enter(
                 #[inline(always)]
                 || self.by_blocks(d, &kernels),
             ),
-            Kernels::Floats(kernels) => {
-                let spans = self.row.bytes().chunks(self.row.span_bytes()).enumerate();
-                spans.fold(0.0, |sum, (span, bytes)| {
-                    sum + (kernels.one_by_one)(d, bytes, &self.token.get(span, 1)[0].restore(), SPAN)
-                })
-            }
+            _ => self.restored(d),
         }
     }
 }
 
 impl Rounded<'_> {
+    fn restored<D: Dot>(self, d: D) -> f32 {
+        let Self { isa, mut scratch, token, row } = self;
+        let spans: &mut [F32Span] = carve(&mut scratch, PIECE / SPAN);
+        let pieces = row.bytes().chunks(spans.len() * row.span_bytes()).zip((0..).step_by(PIECE));
+        pieces.fold(0.0, |sum, (bytes, first)| {
+            let len = PIECE.min(row.columns - first);
+            for (index, values) in spans[..len.div_ceil(SPAN)].iter_mut().enumerate() {
+                token.get(first / SPAN + index, 1)[0].restore(isa, values);
+            }
+            sum + in_floats(d, isa, row.format, bytes, &spans.as_flattened()[..len], scratch)
+        })
+    }
+
     /// Reads the row as a matrix with a span in each of its rows, and the activations likewise.
     #[inline(always)]
     fn by_blocks<D: Dot>(mut self, d: D, kernels: &BlockKernels<D>) -> f32 {

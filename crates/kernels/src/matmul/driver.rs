@@ -22,7 +22,7 @@ const SHARE_FROM: usize = 64 << 10;
 /// Up to this many tokens, storing the weights in another form costs more than it saves. The int8 route's
 /// number is with its kernels.
 const DIRECT: usize = 8;
-const ALONG: usize = 16;
+pub(super) const ALONG: usize = 16;
 
 /// Tokens that meet the same matrix: positions `first..first + tokens` of the schedule.
 #[derive(Clone, Copy)]
@@ -76,19 +76,26 @@ impl Tasks<'_> {
             Operand::F32(spans) => (weights, kernels, Operand::F32(spans.skip(skipped))),
             Operand::Pairs(spans) => (&paired, Kernels::of_pairs(), Operand::F32(spans.skip(skipped))),
         };
-        let method = match (&kernels, operand, batch.tokens) {
+        // The kernels for many tokens always work on `PANELS` panels.
+        let (tokens, is_thin) = (batch.tokens, weights.rows <= PANELS / 2 * D::Simd::LANES);
+        let method = match (&kernels, operand) {
             (
                 &Kernels::Blocks(BlockKernels { fused: Some(fused), fused_up_to, .. }),
                 Operand::Int8(spans),
-                tokens,
-            ) if tokens <= fused_up_to => Method::Fused(fused, spans),
-            (Kernels::Blocks(kernels), Operand::Int8(spans), _) => Method::Unpacked(kernels, spans),
-            (Kernels::Blocks(kernels), Operand::F32(spans), ..=DIRECT) => Method::Direct(kernels, spans),
-            (Kernels::Blocks(kernels), Operand::F32(spans), _) => Method::Expanded(kernels, spans),
-            (Kernels::Floats(kernels), Operand::F32(spans), ..=ALONG) => {
+            ) if tokens <= fused_up_to || is_thin => Method::Fused(fused, spans),
+            (Kernels::Blocks(kernels), Operand::Int8(spans)) => Method::Unpacked(kernels, spans),
+            (Kernels::Blocks(kernels), Operand::F32(spans)) if tokens <= DIRECT || is_thin => {
+                Method::Direct(kernels, spans)
+            }
+            (Kernels::Blocks(kernels), Operand::F32(spans)) => Method::Expanded(kernels, spans),
+            // Each of these products ends in a sum across the lanes, which short rows do not pay for.
+            (Kernels::Floats(kernels), Operand::F32(spans))
+                if (if is_thin { tokens.min(ALONG / 2) } else { tokens })
+                    <= ALONG.min(weights.columns / 64) =>
+            {
                 return self.along_rows(d, kernels, weights, spans, batch, rows::<D>(weights, panels));
             }
-            (Kernels::Floats(kernels), Operand::F32(spans), _) => Method::Widened(kernels, spans),
+            (Kernels::Floats(kernels), Operand::F32(spans)) => Method::Widened(kernels, spans),
             _ => unreachable!("float weights meet float activations"),
         };
         d.enter(

@@ -1,17 +1,19 @@
 //! Cuts a product into slabs of activations that stay in the caches, and those into batches.
 //!
-//! The cuts depend on the shapes alone, and so the results do not depend on the threads.
+//! Which method a token meets depends on the shapes alone, and so the results do not depend on the threads.
 
 use std::ops::Range;
 
 use super::activations::{F32Span, Int8Span, Spans, TokenSpans};
-use super::driver::{Batch, Operand, Tasks};
-use super::{Int8Activations, Matrix, Route, SPAN};
+use super::driver::{ALONG, Batch, Operand, Tasks};
+use super::tile::FEW;
+use super::{Int8Activations, Matrix, PANELS, Route, SPAN};
 use crate::context::{Buffer, Pool, SharedOutput};
 use crate::{Error, Format, Isa};
 
 /// The most tokens for which a span of weights is unpacked once.
 pub(super) const BATCH: usize = 256;
+const PART: usize = 2 * ALONG;
 /// About how many activations are laid out at a time.
 const SLAB: usize = 2 << 20;
 
@@ -41,14 +43,21 @@ impl<'a> Schedule<'a> {
         self.order.map_or(position, |order| order[position])
     }
 
-    fn batches(self, slab: Range<usize>) -> impl Iterator<Item = Batch> {
+    /// Each is cut into up to `parts`, whose tokens meet the same kernels as they would in the whole.
+    fn batches(self, slab: Range<usize>, parts: usize) -> impl Iterator<Item = Batch> {
         let starts = [0].into_iter().chain(self.ends.iter().copied());
         starts.zip(self.ends).enumerate().flat_map(move |(matrix, (start, &end))| {
             let (start, end) = (start.max(slab.start), end.min(slab.end));
-            (start..end).step_by(BATCH).map(move |first| Batch {
-                matrix,
-                first,
-                tokens: BATCH.min(end - first),
+            (start..end).step_by(BATCH).flat_map(move |first| {
+                let len = BATCH.min(end - first);
+                let parts = (len / PART).clamp(1, parts);
+                let cut =
+                    move |part: usize| first + len.min((part * len).div_ceil(parts).next_multiple_of(FEW));
+                (0..parts).map(move |part| Batch {
+                    matrix,
+                    first: cut(part),
+                    tokens: cut(part + 1) - cut(part),
+                })
             })
         })
     }
@@ -82,8 +91,11 @@ impl Product<'_> {
             let slab = first..tokens.min(first + slab_len);
             memory.batches.clear();
             // The most that any choice of matrices can need.
-            memory.batches.reserve(weights.len() + slab.len() / BATCH);
-            memory.batches.extend(schedule.batches(slab.clone()));
+            memory.batches.reserve(weights.len() + slab.len() / PART);
+            // Few rows would leave threads idle.
+            let tasks = rows.div_ceil(PANELS * isa.lanes()) * slab.len().div_ceil(BATCH);
+            let parts = (4 * pool.threads() - 3).div_ceil(tasks);
+            memory.batches.extend(schedule.batches(slab.clone(), parts));
             let operand = self.stage(isa, pool, &mut memory.spans, slab)?;
             Tasks { operand, first, batches: &memory.batches, weights, schedule, out: &out }
                 .run(isa, pool)?;
@@ -107,7 +119,7 @@ impl Product<'_> {
             (Input::Int8(rounded), true) => Ok(Operand::Int8(rounded.spans().skip(slab.start))),
             (Input::Int8(rounded), false) => {
                 let restore = |token, spans: &mut TokenSpans<F32Span>| {
-                    spans.restore(rounded.spans().skip(row(token)), columns)
+                    spans.restore(isa, rounded.spans().skip(row(token)), columns)
                 };
                 Spans::stage(pool, buffer, shape, restore).map(Operand::F32)
             }

@@ -4,10 +4,9 @@ use std::arch::x86_64::*;
 
 use bytemuck::cast;
 
-use super::{
-    Dot, MAX_LANES, Quad, Simd, StreamFence, enter_with, gather, primitives, shuffle_rows, stream_quads,
-    transpose_quads,
-};
+use super::helpers::{enter_with, primitives, shuffle_rows, transpose_quads};
+use super::memory::{gather, stream_quads};
+use super::{Dot, MAX_LANES, Quad, Simd, StreamFence};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Avx2(());
@@ -123,7 +122,8 @@ impl Simd for Avx2 {
 
     #[inline(always)]
     fn stream(self, a: __m256, to: &mut [Quad], _: &StreamFence) {
-        stream_quads::<2>(cast(a), to);
+        // SAFETY: `self` proves that the CPU has AVX.
+        unsafe { stream_quads::<2>(cast(a), to) };
     }
 }
 

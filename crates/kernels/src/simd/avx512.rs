@@ -4,10 +4,9 @@ use std::arch::x86_64::*;
 
 use bytemuck::cast;
 
-use super::{
-    Dot, Fma, HalfTable, MAX_LANES, Quad, Simd, StreamFence, enter_with, gather, primitives, shuffle_rows,
-    stream_quads, transpose_quads,
-};
+use super::helpers::{enter_with, primitives, shuffle_rows, transpose_quads};
+use super::memory::{gather, stream_quads};
+use super::{Dot, Fma, HalfTable, MAX_LANES, Quad, Simd, StreamFence};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Avx512(());
@@ -129,7 +128,8 @@ impl Simd for Avx512 {
 
     #[inline(always)]
     fn stream(self, a: __m512, to: &mut [Quad], _: &StreamFence) {
-        stream_quads::<4>(cast(a), to);
+        // SAFETY: `self` proves that the CPU has AVX.
+        unsafe { stream_quads::<4>(cast(a), to) };
     }
 }
 

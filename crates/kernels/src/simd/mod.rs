@@ -10,7 +10,10 @@ mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
 mod dot;
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+mod helpers;
 mod isa;
+mod memory;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod portable;
@@ -23,6 +26,7 @@ use bytemuck::Pod;
 pub(crate) use dot::{Dot, Fma, Ints, Singles};
 pub use isa::Isa;
 pub(crate) use isa::{DotKernel, Kernel};
+pub(crate) use memory::{Quad, STREAM_FROM, StreamFence, prefetch};
 pub(crate) use table::HalfTable;
 pub(crate) use vector::{F32s, Mask, U32s};
 
@@ -121,141 +125,5 @@ pub(crate) trait Simd: Copy + Sync + 'static {
     #[inline(always)]
     fn stream(self, a: Self::Floats, to: &mut [Quad], _: &StreamFence) {
         F32s(self, a).store(bytemuck::cast_slice_mut(to));
-    }
-}
-
-/// Hints that the byte at `address`, which need not be valid, will soon be read.
-#[inline(always)]
-pub(crate) fn prefetch(address: *const u8) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 CPU has SSE, and a prefetch never faults.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
-    }
-    #[cfg(target_arch = "aarch64")]
-    // SAFETY: every AArch64 CPU has this instruction, and it never faults.
-    unsafe {
-        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(readonly, nostack, preserves_flags));
-    }
-    let _ = address;
-}
-
-/// From this many bytes on, an output would not stay in the caches. Streaming it past them saves reading
-/// each line from memory only to overwrite it.
-pub(crate) const STREAM_FROM: usize = 16 << 20;
-
-/// The unit of [`Simd::stream`]: the most alignment that allocators give unasked.
-#[derive(Clone, Copy, Pod, bytemuck::Zeroable)]
-#[repr(C, align(16))]
-pub(crate) struct Quad([f32; 4]);
-
-/// Orders streamed stores when it is dropped. Their target must not be touched before then.
-pub(crate) struct StreamFence;
-
-impl StreamFence {
-    /// `to.copy_from_slice(from)`, with the aligned pieces of `UNIT` bytes, 16 or more, going past the caches.
-    #[inline]
-    pub fn copy<const UNIT: usize>(&self, from: &[u8], to: &mut [u8]) {
-        #[cfg(target_arch = "x86_64")]
-        {
-            let (head, rest) = to.split_at_mut(to.as_ptr().align_offset(UNIT).min(to.len()));
-            let (quads, tail) = rest.split_at_mut(rest.len() / UNIT * UNIT);
-            let (first, rest) = from.split_at(head.len());
-            let (middle, last) = rest.split_at(quads.len());
-            for (from, to) in middle.chunks_exact(16).zip(quads.chunks_exact_mut(16)) {
-                stream_quads::<1>(bytemuck::pod_read_unaligned(from), bytemuck::cast_slice_mut(to));
-            }
-            for (from, to) in [(first, head), (last, tail)].into_iter().filter(|(from, _)| !from.is_empty()) {
-                to.copy_from_slice(from);
-            }
-        }
-        #[cfg(not(target_arch = "x86_64"))]
-        to.copy_from_slice(from);
-    }
-}
-
-impl Drop for StreamFence {
-    fn drop(&mut self) {
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: every x86-64 CPU has SSE.
-        unsafe {
-            std::arch::x86_64::_mm_sfence();
-        }
-    }
-}
-
-/// [`Simd::stream`] for any x86 register. The CPU joins the pieces into whole cache lines.
-#[cfg(target_arch = "x86_64")]
-#[inline(always)]
-fn stream_quads<const N: usize>(quads: [std::arch::x86_64::__m128; N], to: &mut [Quad]) {
-    for (to, quad) in to[..N].iter_mut().zip(quads) {
-        // SAFETY: every x86-64 CPU has SSE, `to` is 16 writable and aligned bytes, and the caller holds
-        // a fence.
-        unsafe { std::arch::x86_64::_mm_stream_ps(to.0.as_mut_ptr(), quad) };
-    }
-}
-
-/// Implements primitives whose bodies are register intrinsics.
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-macro_rules! primitives {
-    ($($name:ident($($arg:ident: $type:ty),*) -> $output:ty = $body:expr;)*) => {$(
-        #[inline(always)]
-        #[allow(unused_unsafe)]
-        fn $name(self, $($arg: $type),*) -> $output {
-            // SAFETY: `self` proves that the CPU has these instructions, and none touches memory.
-            unsafe { $body }
-        }
-    )*};
-}
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-use primitives;
-
-/// The starts of `N` rows, `stride` bytes apart, for the price of one bounds check.
-#[inline(always)]
-fn gather<T: Pod, const N: usize>(rows: &[u8], stride: usize) -> [T; N] {
-    assert!(stride <= usize::MAX / (2 * N) && (N - 1) * stride + size_of::<T>() <= rows.len());
-    let mut starts = [T::zeroed(); N];
-    for (row, start) in starts.iter_mut().enumerate() {
-        // SAFETY: even the last row was just found to be within `rows`, and any bytes are a `T`.
-        *start = unsafe { rows.as_ptr().add(row * stride).cast::<T>().read_unaligned() };
-    }
-    starts
-}
-
-/// Transposes each square of four words by four that these registers form, given `zip`, which
-/// interleaves the words of two registers within each 16 bytes.
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-#[inline(always)]
-fn transpose_quads<V: Copy>([a, b, c, d]: [V; 4], zip: impl Fn(V, V) -> (V, V)) -> [V; 4] {
-    let (ac, bd) = (zip(a, c), zip(b, d));
-    let (low, high) = (zip(ac.0, bd.0), zip(ac.1, bd.1));
-    [low.0, low.1, high.0, high.1]
-}
-
-/// Implements `enter` for a set with these target features.
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-macro_rules! enter_with {
-    ($($feature:tt),*) => {
-        #[inline(always)]
-        fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
-            $(#[target_feature(enable = $feature)])*
-            fn enabled<R>(kernel: impl FnOnce() -> R) -> R {
-                kernel()
-            }
-            // SAFETY: `self` exists only where `detect` found these features.
-            unsafe { enabled(kernel) }
-        }
-    };
-}
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-use enter_with;
-
-/// One round of a transposition: rows `i` and `i + lanes / 2` are mixed into rows `2i` and `2i + 1`.
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-#[inline(always)]
-fn shuffle_rows<V: Copy>(rows: &mut [V; MAX_LANES], lanes: usize, mix: impl Fn(V, V) -> (V, V)) {
-    let old = *rows;
-    for i in 0..lanes / 2 {
-        (rows[2 * i], rows[2 * i + 1]) = mix(old[i], old[i + lanes / 2]);
     }
 }

@@ -4,7 +4,9 @@ use std::arch::aarch64::*;
 
 use bytemuck::cast;
 
-use super::{Dot, MAX_LANES, Simd, enter_with, gather, primitives, shuffle_rows, transpose_quads};
+use super::helpers::{enter_with, primitives, shuffle_rows, transpose_quads};
+use super::memory::gather;
+use super::{Dot, MAX_LANES, Simd};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Neon(());

@@ -3,7 +3,8 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 use half::f16;
 
-use super::{Dot, MAX_LANES, ROUNDER, Simd, gather};
+use super::memory::gather;
+use super::{Dot, MAX_LANES, ROUNDER, Simd};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Portable<const N: usize>;

@@ -237,7 +237,12 @@ impl<S: Simd> U32s<S> {
     /// 0, 1, 2 and so on.
     #[inline(always)]
     pub fn lane_numbers(s: S) -> Self {
-        Self(s, read(bytes_of(&[0u32, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15])))
+        // A constant array would be one in memory, whose values the optimizer may not see.
+        let mut numbers = [0u32; MAX_LANES];
+        for (lane, number) in numbers.iter_mut().enumerate() {
+            *number = lane as u32;
+        }
+        Self(s, read(bytes_of(&numbers)))
     }
 
     #[inline(always)]

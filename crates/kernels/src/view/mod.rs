@@ -1,6 +1,7 @@
 //! Tensors as shapes and strides over borrowed data.
 
 mod copy;
+mod runs;
 mod tiling;
 mod transpose;
 
