@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use blockquant::{Feedback, Format};
 use blockquant_gguf::{Metadata, Reader, Tensor, Writer};
-use blockquant_model::{Decider, Options, Plan, Report, TensorReport, check_distinct};
+use blockquant_model::{Decider, Options, Plan, TensorReport, check_distinct};
 use tempfile::TempDir;
 
 use crate::feedback::{self, can_treat};
@@ -59,12 +59,11 @@ pub fn prepare(plan: Plan, refinements: &Refinements, progress: &Progress) -> Re
     if refinements.text.is_none() && refinements.size.is_none() {
         return Ok(prepared);
     }
-    let report = prepared.plan.report();
     let conflict = [
         (!options.more_presets.is_empty(), "several types"),
         (options.shard.is_some(), "--shard, as they need the whole model"),
         (!options.prune_layers.is_empty(), "--prune-layers"),
-        (["COPY", "F32", "F16", "BF16"].contains(&report.preset), "a type that is not quantized"),
+        (["COPY", "F32", "F16", "BF16"].contains(&options.preset.name()), "a type that is not quantized"),
     ];
     if let Some((_, what)) = conflict.iter().find(|conflict| conflict.0) {
         return Err(Error::Usage(format!("--calibrate and --target-size do not work with {what}")));
@@ -75,11 +74,14 @@ pub fn prepare(plan: Plan, refinements: &Refinements, progress: &Progress) -> Re
         ));
     }
     if !refinements.dry_run {
-        check_distinct(report.outputs.iter().map(PathBuf::from), prepared.inputs.iter().map(AsRef::as_ref))?;
+        check_distinct(
+            prepared.plan.outputs().map(PathBuf::from),
+            prepared.inputs.iter().map(AsRef::as_ref),
+        )?;
         prepared.plan.check_outputs()?;
     }
     on_threads(options.threads, || {
-        Job { first: &prepared.plan, options, refinements, progress }.run(&report, prepared.inputs.clone())
+        Job { first: &prepared.plan, options, refinements, progress }.run(prepared.inputs.clone())
     })
 }
 
@@ -91,12 +93,13 @@ struct Job<'a> {
 }
 
 impl Job<'_> {
-    fn run(mut self, first: &Report, inputs: Vec<PathBuf>) -> Result<Prepared, Error> {
+    fn run(mut self, inputs: Vec<PathBuf>) -> Result<Prepared, Error> {
         let (source, mut kept, mut with_feedback, mut without_feedback) =
             (self.first.source(), None, None, Vec::new());
         let run = self.refinements.text.as_ref().map(|text| Run::new(source, text)).transpose()?;
         if let Some(run) = &run {
-            let beside = Path::new(&first.outputs[0]).parent().filter(|_| !self.refinements.dry_run);
+            let beside =
+                self.first.outputs().next().and_then(Path::parent).filter(|_| !self.refinements.dry_run);
             let beside = beside.map_or_else(std::env::temp_dir, |folder| Path::new(".").join(folder));
             let folder = tempfile::Builder::new()
                 .prefix(".blockquant-")
@@ -109,10 +112,13 @@ impl Job<'_> {
             // This also keeps a rerun from taking the shards of one without feedback.
             self.options.override_kv.push("quantize.error_feedback=bool:true".parse()?);
         }
-        let mut plan = self.first.again(self.options)?;
-        if let Some(size) = self.refinements.size {
-            plan = sizing::fit(size, &plan, run.as_ref(), self.progress)?;
-        }
+        let mut plan = match (self.refinements.size, &run) {
+            (Some(size), None) => sizing::fit(size, self.first, None, self.progress)?,
+            (Some(size), run) => {
+                sizing::fit(size, &self.first.again(self.options)?, run.as_ref(), self.progress)?
+            }
+            (None, _) => self.first.again(self.options)?,
+        };
         if let (Some(run), Some(folder)) = (&run, &kept) {
             let (mut treated, mut tensors) = (HashMap::new(), Vec::new());
             for TensorReport { name, kind, source_type, source_index, .. } in plan.report().tensors {

@@ -1,7 +1,5 @@
 //! Text, cut into chunks of tokens as llama.cpp's tools cut it.
 
-use std::fs::File;
-use std::io::Read;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
@@ -41,14 +39,7 @@ impl Text {
     pub(crate) fn tokens(&self, network: &Network) -> Result<Vec<u32>, Error> {
         let (path, context) = (&self.path, self.context);
         network.check_context(context)?;
-        let mut text = String::new();
-        File::open(path)
-            .and_then(|file| file.take(MAX_BYTES + 1).read_to_string(&mut text))
-            .map_err(Error::io(path))?;
-        if text.len() as u64 > MAX_BYTES {
-            return Err(Error::Usage(format!("{} is over the limit of {MAX_BYTES} bytes", path.display())));
-        }
-        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let text = blockquant_model::text::read(path, MAX_BYTES)?;
         let tokenizer = Tokenizer::new(&network.source.metadata)?;
         let mut tokens = Vec::from_iter(tokenizer.start);
         let wanted = self.chunks.map_or(usize::MAX, |chunks| chunks.get().saturating_mul(context));

@@ -42,7 +42,7 @@ pub fn run(arguments: Arguments, out: &mut impl Write) -> anyhow::Result<()> {
         Arguments::Check { files, json } => check(&files, json, out),
         Arguments::List { json } => list(json, out),
         Arguments::Export { file, output } => match file.or(output) {
-            Some(path) => Ok(blockquant_model::page::publish(&path, Bundle::ours().to_string(), &[])?),
+            Some(path) => Ok(blockquant_model::text::publish(&path, Bundle::ours().to_string(), &[])?),
             None => Ok(write!(out, "{}", Bundle::ours())?),
         },
     }

@@ -27,7 +27,9 @@ mod dispatch;
 mod error;
 pub mod fkc;
 pub mod judge;
+mod key;
 mod providers;
+mod samples;
 mod signature;
 
 pub use dispatch::operand::{Call, Element, Kernel, Operand, Out};
@@ -35,4 +37,4 @@ pub use dispatch::plan::Plan;
 pub use dispatch::planner::{Candidate, Estimate, Request};
 pub use dispatch::registry::{Binding, Registry};
 pub use error::{Error, KernelError};
-pub use signature::{Key, Type};
+pub use key::{Key, Type};

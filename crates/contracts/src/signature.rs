@@ -2,126 +2,10 @@
 
 use std::fmt;
 
-use blockquant::Format;
+use blockquant::View;
 
-use crate::fkc::{Dtype, Operation};
-
-/// What an operand's elements are.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Type {
-    /// Numbers.
-    Plain(Dtype),
-    /// The bytes of a format that is not a dtype.
-    Blocks(Format),
-}
-
-const FLOAT_FORMATS: [(Format, Dtype); 3] =
-    [(Format::F32, Dtype::F32), (Format::F16, Dtype::F16), (Format::BF16, Dtype::BF16)];
-
-impl From<Format> for Type {
-    fn from(format: Format) -> Self {
-        FLOAT_FORMATS
-            .iter()
-            .find(|float| float.0 == format)
-            .map_or(Self::Blocks(format), |float| Self::Plain(float.1))
-    }
-}
-
-impl Type {
-    pub(crate) const F32: Self = Self::Plain(Dtype::F32);
-
-    /// The format that stores values in this way, if there is one.
-    pub fn format(self) -> Option<Format> {
-        match self {
-            Self::Plain(dtype) => FLOAT_FORMATS.iter().find(|float| float.1 == dtype).map(|float| float.0),
-            Self::Blocks(format) => Some(format),
-        }
-    }
-
-    /// The dtype in memory, which is U8 for blocks.
-    pub fn dtype(self) -> Dtype {
-        if let Self::Plain(dtype) = self { dtype } else { Dtype::U8 }
-    }
-
-    pub(crate) fn block_len(self) -> usize {
-        self.format().map_or(1, Format::block_len)
-    }
-
-    pub(crate) fn block_bytes(self) -> usize {
-        self.format().map_or(self.dtype().size(), Format::block_bytes)
-    }
-}
-
-impl fmt::Display for Type {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Plain(dtype) => dtype.fmt(f),
-            Self::Blocks(format) => format.fmt(f),
-        }
-    }
-}
-
-/// What alternative kernels have in common.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-#[non_exhaustive]
-pub struct Key {
-    /// What they do.
-    pub operation: Operation,
-    /// What they take.
-    pub inputs: Vec<Type>,
-    /// What they give.
-    pub output: Type,
-    /// Where they run, in lower case.
-    pub backend: String,
-}
-
-pub(crate) const CPU: &str = "cpu";
-
-impl Key {
-    /// Checks that the operation has such operands.
-    pub(crate) fn new(
-        operation: Operation,
-        inputs: Vec<Type>,
-        output: Type,
-        backend: &str,
-    ) -> Result<Self, String> {
-        use Operation::*;
-        let (stored, u32) = (|kind: Type| kind.format().is_some(), Type::Plain(Dtype::U32));
-        let fits = match (operation, &inputs[..]) {
-            (Quantize, &[values @ Type::Plain(_)] | &[values @ Type::Plain(_), Type::F32]) => {
-                stored(values) && stored(output)
-            }
-            (Dequantize, &[weights]) | (QMatMul, &[Type::F32, weights]) => {
-                stored(weights) && output == Type::F32
-            }
-            (QMatMulIndexed, &[Type::F32, weights, choices]) => {
-                stored(weights) && (choices, output) == (u32, Type::F32)
-            }
-            (MatMul, &[values @ Type::Plain(_), Type::Plain(_)]) => output == values,
-            (Permute | Transpose | Contiguize, &[values @ Type::Plain(_)]) => output == values,
-            _ => false,
-        };
-        let key = Self { operation, inputs, output, backend: backend.to_ascii_lowercase() };
-        if fits { Ok(key) } else { Err(format!("there is no operation {key}")) }
-    }
-
-    /// The type that tells it from the other keys of its operation: that of the weights, if there are any.
-    pub fn subject(&self) -> Type {
-        if self.operation == Operation::Quantize {
-            self.output
-        } else {
-            self.inputs[self.inputs.len().min(2) - 1]
-        }
-    }
-}
-
-impl fmt::Display for Key {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let inputs = Vec::from_iter(self.inputs.iter().map(Type::to_string)).join(", ");
-        write!(f, "{}({inputs}) -> {}", self.operation, self.output)?;
-        if self.backend == CPU { Ok(()) } else { write!(f, " on {}", self.backend) }
-    }
-}
+use crate::fkc::Operation;
+use crate::{Key, Type};
 
 /// An operand without its data. The shape counts values.
 #[derive(Clone, Debug, PartialEq)]
@@ -204,62 +88,12 @@ impl Signature {
     /// The bytes of the operands and the result, without experts that cannot be chosen.
     pub fn bytes(&self) -> f64 {
         let unchosen = match &self.inputs[..] {
-            [_, experts, choices] => {
+            [_, experts, choices] if self.operation == Operation::QMatMulIndexed => {
                 experts.bytes() as f64 * (1.0 - choices.len() as f64 / experts.shape[0] as f64).max(0.0)
             }
             _ => 0.0,
         };
         self.inputs.iter().chain([&self.output]).map(|form| form.bytes() as f64).sum::<f64>() - unchosen
-    }
-
-    /// Small calls that reach the corners of kernels: odd and round sizes, one token and many. The last is
-    /// large enough to be shared between threads.
-    pub fn samples(key: &Key) -> Vec<Self> {
-        let row = |len: usize| len.next_multiple_of(key.subject().block_len());
-        let dense = |left: &[usize], right: &[usize]| vec![left.to_vec(), right.to_vec()];
-        let shapes = match key.operation {
-            Operation::Quantize | Operation::Dequantize => {
-                let shapes = [vec![1, row(1)], vec![3, row(93)], vec![2304], vec![2, 2, 512], vec![17, 256]];
-                // With a flat input, the importance is that of a third of it.
-                shapes.map(|shape| vec![shape.clone(), vec![shape[shape.len() - 1].min(768)]]).into()
-            }
-            Operation::QMatMul => [
-                (&[1][..], 1, 1),
-                (&[1], 32, 1024),
-                (&[3], 19, 93),
-                (&[2, 4], 16, 256),
-                (&[23], 35, 288),
-                (&[5], 150, 1024),
-            ]
-            .map(|(tokens, n, k)| vec![[tokens, &[row(k)]].concat(), vec![n, row(k)]])
-            .into(),
-            Operation::QMatMulIndexed => [(&[1][..], 2, 16, 256), (&[3, 2], 2, 19, 93), (&[13], 3, 40, 512)]
-                .map(|(tokens, slots, n, k)| {
-                    vec![[tokens, &[row(k)]].concat(), vec![4, n, row(k)], vec![tokens[0], slots]]
-                })
-                .into(),
-            Operation::MatMul => vec![
-                dense(&[1, 1], &[1, 1]),
-                dense(&[32, 64], &[64, 64]),
-                dense(&[7, 300], &[300, 19]),
-                dense(&[2, 5, 33], &[2, 33, 9]),
-                dense(&[4, 3, 16], &[2, 16, 8]),
-                dense(&[270, 20], &[20, 130]),
-            ],
-            Operation::Permute | Operation::Transpose | Operation::Contiguize => {
-                [vec![1, 1], vec![32, 64], vec![37, 19], vec![3, 5, 7, 11], vec![2, 150, 301]]
-                    .map(|shape| vec![shape])
-                    .into()
-            }
-        };
-        Vec::from_iter(shapes.into_iter().map(|shapes| Self::sample(key, shapes)))
-    }
-
-    /// A call with shapes that are known to fit. Spare shapes are dropped, and a permutation reverses the axes.
-    pub fn sample(key: &Key, mut shapes: Vec<Vec<usize>>) -> Self {
-        shapes.truncate(key.inputs.len());
-        let axes = Vec::from_iter((0..shapes[0].len()).rev().filter(|_| key.operation == Operation::Permute));
-        Self::new(key, shapes, &axes).expect("the shapes fit the operation")
     }
 }
 
@@ -273,6 +107,12 @@ fn result_shape(key: &Key, shapes: &[&[usize]], axes: &[usize]) -> Result<Vec<us
                 && values.iter().product::<usize>().is_multiple_of(columns) =>
         {
             Ok(values.into())
+        }
+        (Quantize, &[values, costs, carry]) => {
+            let len = key.output.block_len();
+            (costs == [len] && carry == [len; 2])
+                .then(|| values.into())
+                .ok_or("[.., K], and [B] and [B, B] for blocks of B")
         }
         (Quantize | Dequantize | Contiguize, _) => {
             Err("whole rows of the importance's length, in whole blocks")
@@ -300,13 +140,8 @@ fn result_shape(key: &Key, shapes: &[&[usize]], axes: &[usize]) -> Result<Vec<us
 
 /// The shape of a dense product, by the rules of [`blockquant::Context::matmul_dense`].
 pub(crate) fn product_shape(left: &[usize], right: &[usize]) -> Option<Vec<usize>> {
-    let ([left @ .., m, k], [right @ .., depth, n]) = (left, right) else { return None };
-    let from_end = |axes: &[usize], index: usize| axes.iter().rev().nth(index).copied().unwrap_or(1);
-    let batch = (0..left.len().max(right.len())).rev().map(|index| {
-        let (left, right) = (from_end(left, index), from_end(right, index));
-        Some(if left == 1 { right } else { left }).filter(|len| len.is_multiple_of(right))
-    });
-    batch.chain([Some(*m), Some(*n).filter(|_| k == depth)]).collect()
+    let of = |shape: &[usize]| View::strided(&[0f32], 0, shape, &vec![0; shape.len()]).ok();
+    of(left)?.product_shape(&of(right)?).ok()
 }
 
 impl fmt::Display for Signature {

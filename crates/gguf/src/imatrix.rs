@@ -10,7 +10,7 @@ use bstr::{BStr, BString};
 use crate::error::within;
 use crate::header::MAGIC;
 use crate::input::{self, Input};
-use crate::{Error, Fault, MAX_ENTRIES, Reader, Value, positioned};
+use crate::{Error, Fault, MAX_ENTRIES, Reader, Tensor, Value, positioned};
 
 /// Of all entries together: five times what a model of a trillion weights has.
 const MAX_VALUES: u64 = 1 << 31;
@@ -44,6 +44,13 @@ impl Entry {
     /// The number of values.
     pub fn elements(&self) -> u64 {
         self.shape.iter().product()
+    }
+
+    /// Whether it has a value for each column of each of a tensor's matrices.
+    pub fn fits(&self, tensor: &Tensor) -> bool {
+        let columns = tensor.dim(0);
+        self.elements() == columns * tensor.dim(2) * tensor.dim(3)
+            && (self.shape.len() < 2 || self.shape[0] == columns)
     }
 }
 
@@ -93,11 +100,14 @@ impl Imatrix {
     }
 
     fn check_values(&self, name: &BStr, entry: &Entry, buffer: &mut [f32]) -> Result<(), Error> {
+        let is_valid = |value: &f32| (0.0..=f32::MAX).contains(value);
         for first in (0..entry.elements()).step_by(buffer.len()) {
             let len = (entry.elements() - first).min(buffer.len() as u64) as usize;
             self.read(entry, first, &mut buffer[..len])?;
-            if let Some((index, value)) =
-                (first..).zip(&buffer[..len]).find(|(_, value)| !(0.0..=f32::MAX).contains(*value))
+            // Without a branch for each value, the first test is as fast as the read.
+            if !buffer[..len].iter().fold(true, |all, value| all & is_valid(value))
+                && let Some((index, value)) =
+                    (first..).zip(&buffer[..len]).find(|(_, value)| !is_valid(value))
             {
                 let (matrix, column) = (index / entry.shape[0], index % entry.shape[0]);
                 let place =

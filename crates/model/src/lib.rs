@@ -27,6 +27,8 @@ mod plan;
 mod recipe;
 mod report;
 mod source;
+#[doc(hidden)]
+pub mod text;
 
 pub use compare::{CompareOptions, Comparison, Distance, Side, TensorDistance, compare};
 pub use error::Error;
@@ -38,6 +40,6 @@ pub use plan::{Dequantization, MAX_WEIGHTED_ROW, Plan};
 pub use recipe::{Decider, Preset};
 pub use report::{Fallback, Report, TensorReport, Totals, TypeTotal};
 pub use source::{DownloadWatcher, Source};
-// Like `page`, these serve blockquant's other crates.
+// Like `page` and `text`, these serve blockquant's other crates.
 #[doc(hidden)]
-pub use {plan::check_distinct, source::pre_tokenizer};
+pub use {plan::check_distinct, recipe::names::split_layer, source::pre_tokenizer};

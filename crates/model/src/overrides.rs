@@ -1,8 +1,6 @@
 //! Types for tensors and values for keys, in llama-quantize's syntax.
 
 use std::collections::{HashMap, HashSet};
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 use std::str::FromStr;
 
@@ -10,7 +8,7 @@ use blockquant::Format;
 use blockquant_gguf::{MAX_ENTRIES, Value, shards};
 use fancy_regex::{Regex, RegexBuilder};
 
-use crate::Error;
+use crate::{Error, text};
 
 /// Room for a line for each tensor that a file can have.
 const MAX_FILE_BYTES: u64 = 64 << 20;
@@ -27,11 +25,7 @@ pub fn parse_tensor_type(name: &str) -> Result<Format, Error> {
 }
 
 pub(crate) fn for_weights(format: Format) -> Result<Format, Error> {
-    if matches!(format, Format::Q8_1 | Format::Q8_K) {
-        Err(Error::ActivationFormat(format))
-    } else {
-        Ok(format)
-    }
+    if format.is_for_activations() { Err(Error::ActivationFormat(format)) } else { Ok(format) }
 }
 
 fn bad_override(text: &str, problem: impl ToString) -> Error {
@@ -86,17 +80,8 @@ fn whole_name(pattern: &str) -> Option<String> {
 impl TypeOverride {
     /// Reads a file of overrides that are separated by white space.
     pub fn read_file(path: &Path) -> Result<Vec<Self>, Error> {
-        let (mut text, mut patterns) = (String::new(), 0);
-        let file = File::open(path).map_err(Error::io(path))?;
-        if file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text).map_err(Error::io(path))? as u64
-            > MAX_FILE_BYTES
-        {
-            return Err(Error::Usage(format!(
-                "{} is over the limit of {MAX_FILE_BYTES} bytes",
-                path.display()
-            )));
-        }
-        let lines = text.trim_start_matches('\u{feff}').lines().zip(1..);
+        let (text, mut patterns) = (text::read(path, MAX_FILE_BYTES)?, 0);
+        let lines = text.lines().zip(1..);
         let entries = lines.flat_map(|(text, line)| text.split_whitespace().map(move |entry| (entry, line)));
         let parse = |((entry, line), count): ((&str, usize), u64)| {
             let in_file = |cause| Error::InFile { path: path.into(), line, cause: Box::new(cause) };

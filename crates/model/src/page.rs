@@ -2,10 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use blockquant_gguf::Writer;
-
 use crate::Error;
-use crate::plan::check_distinct;
+use crate::text::publish;
 
 /// Makes any text safe within an element or a quoted attribute.
 pub fn escape(text: &str) -> String {
@@ -49,10 +47,4 @@ pub fn write(path: &Path, title: &str, body: &str, inputs: &[PathBuf]) -> Result
          <title>{title}</title>\n<style>\n{style}</style>\n<h1>{title}</h1>\n{body}</html>\n"
     );
     publish(path, page, inputs)
-}
-
-/// Writes a file so that it appears whole, unless it is one of the inputs.
-pub fn publish(path: &Path, text: String, inputs: &[PathBuf]) -> Result<(), Error> {
-    check_distinct([path.into()].into_iter(), inputs.iter().map(PathBuf::as_path))?;
-    Ok(Writer::with_header(path, text.into(), &[])?.finish()?.publish()?)
 }

@@ -14,11 +14,11 @@ pub(crate) const PIECE: u64 = 1 << 18;
 /// Every block's length divides this.
 pub(crate) const BLOCK: u64 = 256;
 
-/// More threads than this would only use memory.
-const MAX_THREADS: usize = 1024;
-
 pub(crate) fn thread_count(wanted: Option<NonZeroUsize>) -> usize {
-    wanted.or(thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get).min(MAX_THREADS)
+    wanted
+        .or(thread::available_parallelism().ok())
+        .map_or(1, NonZeroUsize::get)
+        .min(blockquant::Context::MAX_THREADS)
 }
 
 /// Some consecutive values of a tensor, which `index` identifies to the caller.

@@ -83,8 +83,10 @@ pub fn chosen_threads(py: Python) -> usize {
 /// Set how many threads each call uses, from 1 to 1024. The default, and 0, is one for each processor.
 #[pyfunction]
 pub fn set_num_threads(py: Python, count: i64) -> Result<()> {
-    let threads = usize::try_from(count).ok().filter(|&count| count <= 1024);
-    let threads = threads.ok_or_else(|| bad_value(format!("there can be 1 to 1024 threads, not {count}")))?;
+    let most = Context::MAX_THREADS;
+    let threads = usize::try_from(count).ok().filter(|&count| count <= most);
+    let threads =
+        threads.ok_or_else(|| bad_value(format!("there can be 1 to {most} threads, not {count}")))?;
     let mut spare = spare(py);
     (spare.threads, spare.contexts) = (threads, Vec::new());
     Ok(())

@@ -79,7 +79,7 @@ impl Drift {
         let (name, width) = (network.source.tensors[weights.tensor].name.to_string(), network.shape.width);
         let name = name.trim_end_matches(".weight");
         let (misses, times_weights) = match name.rsplit('.').next() {
-            Some("attn_q" | "attn_qkv" | "ffn_gate" | "ffn_up" | "ffn_gate_inp") => {
+            Some("attn_q" | "attn_qkv" | "ffn_gate" | "ffn_up") => {
                 subtract(&mut self.input.0, input);
                 (&self.input.0, true)
             }

@@ -18,6 +18,7 @@ pub(super) fn angles(rotation: &Rotation, slowing: Option<Vec<f32>>, context: us
         ((sine * rotation.magnitude) as f32, (cosine * rotation.magnitude) as f32)
     };
     (0..context)
+        .into_par_iter()
         .map(|place| {
             (0..).zip(&rotation.frequencies).map(|(pair, &frequency)| angle(place, pair, frequency)).collect()
         })

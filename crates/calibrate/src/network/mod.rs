@@ -129,7 +129,7 @@ impl<'a> Network<'a> {
         let format = format
             .ok_or_else(|| Error::Unfit(format!("{name} is {} {:?}", described.kind, described.shape)))?;
         let (row_bytes, mut bytes) = (format.bytes_for(columns)?, std::mem::take(&mut weights.bytes));
-        let piece = (2 << 20) / row_bytes * row_bytes + row_bytes;
+        let piece = (256 << 10) / row_bytes * row_bytes + row_bytes;
         bytes.resize(rows * row_bytes, 0);
         bytes.par_chunks_mut(piece).enumerate().try_for_each(|(index, out)| {
             self.source.read_at(tensor, (expert * rows * row_bytes + index * piece) as u64, out)

@@ -297,13 +297,16 @@ impl<'a> Pass<'a> {
         sums.clear();
         sums.resize(values.len(), 0.0);
         for (expert, choosers) in choosers.iter().enumerate() {
-            rows.clear();
-            choosers.iter().for_each(|&(token, _)| rows.extend_from_slice(&values[token * width..][..width]));
+            rows.resize(choosers.len() * width, 0.0);
+            rows.par_chunks_mut(width)
+                .zip(choosers)
+                .for_each(|(row, &(token, _))| row.copy_from_slice(&values[token * width..][..width]));
             self.feed_forward(prefix, Some(expert), &mut rows, observer)?;
-            choosers
-                .iter()
-                .zip(rows.chunks(width))
-                .for_each(|(&(token, share), row)| add(&mut sums[token * width..], row, share));
+            sums.par_chunks_mut(width).enumerate().with_min_len(64).for_each(|(token, sums)| {
+                if let Ok(place) = choosers.binary_search_by_key(&token, |chooser| chooser.0) {
+                    add(sums, &rows[place * width..], choosers[place].1);
+                }
+            });
         }
         self.spare[1] = std::mem::replace(values, sums);
         Ok(())

@@ -19,9 +19,7 @@ pub(crate) fn encoder(
     matrix: usize,
 ) -> Result<(Encoder, Option<Vec<f32>>), Error> {
     let entry = imatrix.and_then(|imatrix| Some((imatrix, imatrix.entries.get(&tensor.name)?)));
-    let Some((imatrix, entry)) =
-        entry.filter(|(_, entry)| entry.elements() == tensor.elements() / tensor.dim(1))
-    else {
+    let Some((imatrix, entry)) = entry.filter(|(_, entry)| entry.fits(tensor)) else {
         return Ok((Encoder::new(format), None));
     };
     let mut columns = vec![0.0; tensor.dim(0) as usize];

@@ -7,7 +7,7 @@ mod sensitivity;
 
 use std::collections::HashMap;
 
-use blockquant_model::{Decider, MAX_WEIGHTED_ROW, Plan, TensorReport};
+use blockquant_model::{Decider, MAX_WEIGHTED_ROW, Plan, TensorReport, split_layer};
 use menu::Menu;
 use rayon::prelude::*;
 use sensitivity::PROBE;
@@ -63,12 +63,8 @@ pub(crate) fn fit(size: Size, first: &Plan, run: Option<&Run>, progress: &Progre
         .par_iter()
         .map(|tensor| Menu::new(source, tensor.source_index, imatrix, options.search, progress));
     let menus: Vec<_> = menus.collect::<Result<_, _>>()?;
-    let last_layer = report
-        .tensors
-        .iter()
-        .filter_map(|tensor| Some(sensitivity::place(&tensor.name)?.0))
-        .max()
-        .unwrap_or(0);
+    let last_layer =
+        report.tensors.iter().filter_map(|tensor| Some(split_layer(&tensor.name)?.0)).max().unwrap_or(0);
     let tied = report.tensors.iter().all(|tensor| tensor.name != HEAD);
     let mut sensitivities = HashMap::from_iter(
         free.iter().map(|tensor| (tensor.source_index, sensitivity::guess(&tensor.name, tied, last_layer))),

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use blockquant::{Encoder, Format};
 use blockquant_gguf::Imatrix;
+use blockquant_model::split_layer;
 use rayon::prelude::*;
 
 use super::menu::{encoder, round_trip};
@@ -75,12 +76,6 @@ impl Observer for Spoiler<'_> {
     }
 }
 
-/// The layer and the rest of a tensor's name.
-pub(crate) fn place(name: &str) -> Option<(usize, &str)> {
-    let (layer, kind) = name.strip_prefix("blk.")?.split_once('.')?;
-    Some((layer.parse().ok()?, kind))
-}
-
 /// By tensor. `errors` has the probe's relative squared error in those that count.
 pub(crate) fn measure(
     network: &Network,
@@ -96,7 +91,7 @@ pub(crate) fn measure(
     let mut trials = BTreeMap::<_, Vec<_>>::new();
     for &tensor in errors.keys() {
         if let Some((layer, kind)) =
-            place(&network.source.tensors[tensor].name.to_string()).filter(|place| place.0 < layers)
+            split_layer(&network.source.tensors[tensor].name.to_string()).filter(|place| place.0 < layers)
         {
             trials
                 .entry((*starts.iter().rfind(|&&start| start <= layer).unwrap_or(&0), kind.to_owned()))
@@ -164,7 +159,7 @@ pub(crate) fn measure(
 
 /// What stands in for [`measure`] without text: about what it finds for SmolLM2.
 pub(crate) fn guess(name: &str, tied: bool, last_layer: usize) -> Sensitivity {
-    let per_error = match place(name) {
+    let per_error = match split_layer(name) {
         Some((_, "attn_q.weight")) => 0.03,
         Some((_, "attn_k.weight" | "attn_output.weight")) => 0.045,
         Some((_, "attn_v.weight")) => 0.07,

@@ -7,7 +7,7 @@ use std::time::Instant;
 use anyhow::ensure;
 use blockquant_calibrate::prepare;
 use blockquant_gguf::Destination;
-use blockquant_model::{Plan, Report, check_distinct, page};
+use blockquant_model::{Plan, Report, check_distinct, text};
 
 pub use arguments::Arguments;
 
@@ -17,6 +17,8 @@ use crate::output::{self, count, percent, size, table};
 #[derive(serde::Serialize)]
 struct Outcome<'a> {
     dry_run: bool,
+    /// Why a real run would fail, after a dry one.
+    obstacle: Option<&'a str>,
     seconds: f64,
     /// Of all the types together.
     shards_kept: usize,
@@ -26,10 +28,10 @@ struct Outcome<'a> {
     report: &'a Report,
 }
 
-fn check_types_file(path: &Path, reports: &[Report]) -> anyhow::Result<()> {
+fn check_types_file(path: &Path, plan: &Plan) -> anyhow::Result<()> {
     Destination::new(path)?;
-    ensure!(reports.len() == 1, "--save-tensor-types does not work with several types");
-    let is_output = reports[0].outputs.iter().any(|output| absolute(output).ok() == absolute(path).ok());
+    ensure!(plan.options().more_presets.is_empty(), "--save-tensor-types does not work with several types");
+    let is_output = plan.outputs().any(|output| absolute(output).ok() == absolute(path).ok());
     ensure!(!is_output, "--save-tensor-types names the output, {}", path.display());
     Ok(())
 }
@@ -45,18 +47,18 @@ pub fn run(
     options.on_download = job.downloads();
     let (refinements, types_file) = (arguments.refinements(), &arguments.save_tensor_types);
     let plan = Plan::new(&arguments.input, output.as_deref(), options)?;
-    types_file.iter().try_for_each(|path| check_types_file(path, &plan.reports()))?;
+    types_file.iter().try_for_each(|path| check_types_file(path, &plan))?;
     if !arguments.tensor_type_file.is_empty() {
-        let outputs = plan.reports().into_iter().flat_map(|report| report.outputs).map(PathBuf::from);
+        let outputs = plan.outputs().map(PathBuf::from);
         // A pipe has been read by now, and opening it again would wait.
         let files = arguments.tensor_type_file.iter().filter(|file| file.is_file());
         check_distinct(outputs.chain(types_file.clone()), files.map(AsRef::as_ref))?;
     }
     let prepared = prepare(plan, &refinements, job.start()?)?;
-    let (plan, mut shards_kept) = (&prepared.plan, 0);
+    let plan = &prepared.plan;
     let mut reports = plan.reports();
     if let Some(path) = types_file {
-        page::publish(path, prepared.tensor_types(), &prepared.inputs)?;
+        text::publish(path, prepared.tensor_types(), &prepared.inputs)?;
     }
     if let [first, ..] = &prepared.without_feedback[..] {
         let tensors = count(prepared.without_feedback.len(), "tensor");
@@ -64,15 +66,14 @@ pub fn run(
             "{tensors}, such as {first}, got no error feedback, and only an imatrix entry if there is one"
         ));
     }
-    if !dry_run {
-        shards_kept = job.write(plan, reports[0].totals.weights)?;
-    } else if let Err(obstacle) = plan.check_ready() {
-        reports[0].notes.push(format!("a real run would fail: {obstacle}"));
-    }
+    let shards_kept = if dry_run { 0 } else { job.write(plan, reports[0].totals.weights)? };
+    let obstacle = dry_run.then(|| plan.check_ready().err()).flatten().map(|error| error.to_string());
+    reports[0].notes.extend(obstacle.iter().map(|obstacle| format!("a real run would fail: {obstacle}")));
     let seconds = start.elapsed().as_secs_f64();
     if arguments.json {
         return Ok(match &Vec::from_iter(reports.iter().map(|report| Outcome {
             dry_run,
+            obstacle: obstacle.as_deref(),
             seconds,
             shards_kept,
             with_feedback: prepared.with_feedback,

@@ -40,7 +40,7 @@ pub fn edit(sandbox: &Sandbox, file: &str, change: impl FnOnce(&mut Json)) {
     sandbox.write(file, json.to_string());
 }
 
-fn edit_header(sandbox: &Sandbox, change: impl FnOnce(String) -> String) {
+pub fn edit_header(sandbox: &Sandbox, change: impl FnOnce(String) -> String) {
     let bytes = sandbox.read("m/model.safetensors");
     let (header, data) = bytes[8..].split_at(bytemuck::pod_read_unaligned::<u64>(&bytes[..8]) as usize);
     let header = change(String::from_utf8(header.into()).unwrap());

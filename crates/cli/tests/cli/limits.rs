@@ -89,6 +89,34 @@ fn a_checkpoint_with_too_many_values_is_refused() {
 }
 
 #[test]
+fn a_checkpoints_names_experts_and_templates_have_limits() {
+    let run = "quantize m out.gguf F16";
+    let sandbox = checkpoints::holding("mistral");
+    checkpoints::edit_header(&sandbox, |header| header.replace("model.norm.weight", &"n".repeat(257)));
+    sandbox.refuses(run, &["length of a tensor's name", "256"]);
+
+    let sandbox = checkpoints::holding("mixtral");
+    checkpoints::edit(&sandbox, "m/config.json", |json| json["num_local_experts"] = (1 << 20).into());
+    sandbox.refuses(run, &["524288", "experts"]);
+
+    let sandbox = checkpoints::holding("qwen2");
+    let template = |number: usize| format!("m/additional_chat_templates/{number}.jinja");
+    (0..1024).for_each(|number| sandbox.write(&template(number), "a"));
+    sandbox.refuses(run, &["number of chat templates", "1024"]);
+    (0..3)
+        .for_each(|number| File::create(sandbox.path(&template(number))).unwrap().set_len(30 << 20).unwrap());
+    sandbox.refuses(run, &["size of the chat templates"]);
+}
+
+#[test]
+fn a_huge_model_card_is_left_out_with_a_note() {
+    let sandbox = checkpoints::holding("llama3");
+    sandbox.write("m/README.md", format!("---\nlicense: mit\ntags:\n{}---\n", "- tag\n".repeat(200_000)));
+    assert!(sandbox.run("quantize m out.gguf F16").contains("over the limit"));
+    assert!(sandbox.open("out.gguf").metadata().get("general.license").is_none());
+}
+
+#[test]
 fn a_header_that_could_not_be_read_is_not_written() {
     let mut metadata = Metadata::default();
     metadata.set("text", "a".repeat(MAX_HEADER_BYTES as usize).as_str().into());
@@ -96,17 +124,21 @@ fn a_header_that_could_not_be_read_is_not_written() {
 }
 
 #[test]
-fn a_vocabulary_of_huge_pieces_is_refused() {
+fn a_vocabulary_of_huge_or_too_many_pieces_is_refused() {
     let sandbox = checkpoints::holding("mistral");
     sandbox.run("quantize m m.gguf F32");
     let file = sandbox.open("m.gguf");
     let tensors = file.tensors().iter().map(|tensor| (tensor.clone(), Vec::new())).collect();
     let mut model = Model { metadata: file.metadata().clone(), tensors };
-    let pieces = Array::new(Kind::String, ["a".repeat(20_000).as_str().into()]).unwrap();
-    model.metadata.set("tokenizer.ggml.tokens", Value::Array(pieces));
-    model.save(&sandbox.path("odd.gguf"));
     sandbox.write("text", "a b");
-    sandbox.refuses("eval odd.gguf --text text", &["pieces are too long"]);
+    for (len, count, words) in
+        [(20_000, 1, "pieces are too long"), (1, (1 << 20) + 1, "more than 1048576 tokens")]
+    {
+        let pieces = Array::new(Kind::String, vec!["a".repeat(len).as_str().into(); count]).unwrap();
+        model.metadata.set("tokenizer.ggml.tokens", Value::Array(pieces));
+        model.save(&sandbox.path("odd.gguf"));
+        sandbox.refuses("eval odd.gguf --text text", &[words]);
+    }
 }
 
 #[test]

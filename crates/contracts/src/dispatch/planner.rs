@@ -11,7 +11,8 @@ use super::plan::{Plan, Step};
 use super::registry::Origin;
 use crate::fkc::{CostClass, Determinism, Operation, Terms};
 use crate::judge::{Speed, Verdict};
-use crate::signature::{CPU, Signature};
+use crate::key::CPU;
+use crate::signature::Signature;
 use crate::{Binding, Error, Key, Operand, Registry, Type};
 
 /// What is wanted, and how well. Start from [`Request::new`].

@@ -42,6 +42,7 @@ impl Origin {
 pub struct Binding {
     pub(crate) contract: Arc<Contract>,
     pub(crate) key: Key,
+    /// A hash of its contract and its key, which ties verdicts to it.
     pub(crate) revision: String,
     pub(crate) origin: Origin,
     pub(crate) kernel: Arc<dyn Kernel>,
@@ -51,11 +52,6 @@ impl Binding {
     /// What it promises.
     pub fn contract(&self) -> &Contract {
         &self.contract
-    }
-
-    /// A hash of its contract and its key, which ties verdicts to it.
-    pub fn revision(&self) -> &str {
-        &self.revision
     }
 
     /// What it serves.

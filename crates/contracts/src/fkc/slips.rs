@@ -4,7 +4,8 @@ use super::problem::Findings;
 use super::problem::ProblemKind::*;
 use super::rules::{Constraint, ShapeRule};
 use super::{Contract, Operation, Terms};
-use crate::signature::{Key, Signature};
+use crate::Key;
+use crate::signature::Signature;
 
 /// What GGUF gives its tensors by default.
 const GGUF_ALIGNMENT: usize = 32;

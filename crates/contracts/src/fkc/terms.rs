@@ -2,7 +2,8 @@
 
 use super::rules::{Constraint, DtypeRule, ShapeRule};
 use super::{Contract, Dtype, Fdx, Formula, Operation, Parameter};
-use crate::signature::{Form, Key, Signature, Type, product_shape};
+use crate::signature::{Form, Signature, product_shape};
+use crate::{Key, Type};
 
 const MAX_DTYPES: usize = 32;
 /// Of what each contract of a bundle, or each of its dtypes, gets a copy of.

@@ -129,10 +129,18 @@ impl Tensor {
                 (1, _) if encodes => {
                     values.fill_with(|| (0.2 + random.f32()) * if random.u8(0..50) == 0 { 40.0 } else { 1.0 })
                 }
+                // The next column makes up for a part of each error, and all later ones for a little.
+                (2, _) if encodes => {
+                    let side = form.shape[0];
+                    let most = |place: usize| {
+                        if place / side == place % side + 1 { 0.25 } else { 0.25 / side as f32 }
+                    };
+                    values = (0..form.len()).map(|place| most(place) * random.f32() * sign(random)).collect();
+                }
                 _ => {}
             }
             let mut tensor = Self::of(form, &values)?;
-            if index == 2 {
+            if index == 2 && !encodes {
                 let experts = call.inputs[1].shape[0] as u32;
                 cast_slice_mut(tensor.bytes_mut()).fill_with(|| random.u32(0..experts));
             } else if style == Style::Noise && !encodes && !(is_product && index == 0) {

@@ -56,6 +56,8 @@ pub(super) struct Truth {
     magnitudes: Vec<f64>,
     /// Repeated along the values.
     importance: Vec<f64>,
+    /// With error feedback: the square that says how much of each earlier error of a block counts with each later one.
+    carry: Vec<f64>,
     is_sum: bool,
 }
 
@@ -79,7 +81,9 @@ impl Truth {
                 (moved, magnitudes)
             }
         };
-        Ok(Self { exact, magnitudes, importance, is_sum: call.product().is_some() })
+        let carry =
+            inputs.get(2).filter(|_| call.operation == Operation::Quantize).map_or(Ok(Vec::new()), values)?;
+        Ok(Self { exact, magnitudes, importance, carry, is_sum: call.product().is_some() })
     }
 
     pub fn measure(&self, result: &Tensor) -> Result<Tally, Error> {
@@ -96,7 +100,14 @@ impl Truth {
                 continue;
             }
             let (mut squared, mut weights) = (0.0, 0.0);
-            for ((&found, &exact), weight) in found.iter().zip(exact).zip(&mut importance) {
+            let carried = |place: usize| {
+                let earlier = self.carry.iter().skip(place * len).take(place).zip(found.iter().zip(exact));
+                earlier.map(|(share, (found, exact))| share * (found - exact)).sum::<f64>()
+            };
+            for (place, ((&found, &exact), weight)) in
+                found.iter().zip(exact).zip(&mut importance).enumerate()
+            {
+                let exact = if self.carry.is_empty() { exact } else { exact - carried(place) };
                 let same = found == exact || (found.is_nan() && exact.is_nan());
                 // JSON has no infinity.
                 let error = if same { 0.0 } else { (found - exact).abs().min(f64::MAX) };

@@ -8,14 +8,14 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use blockquant::Format;
-use blockquant_gguf::Tensor;
+use blockquant_gguf::{Imatrix, Tensor};
 use serde::Serialize;
 pub use sums::Distance;
 use sums::{Pair, Sums};
 
-use crate::plan::importance;
+use crate::plan::importance::{self, Filter};
 use crate::source::Source;
-use crate::{DownloadWatcher, Error, Options, Totals, pieces};
+use crate::{DownloadWatcher, Error, Totals, pieces};
 
 /// How to compare.
 #[derive(Clone, Debug, Default)]
@@ -76,14 +76,13 @@ pub struct TensorDistance {
 /// Compares the tensors that have the same name. Each model is anything that
 /// [`Plan::new`](crate::Plan::new) reads.
 pub fn compare(base: &Path, other: &Path, options: &CompareOptions) -> Result<Comparison, Error> {
-    let quantizing = Options { imatrix: options.imatrix.clone(), ..Options::new("COPY".parse()?) };
-    let (imatrix, paths) = (importance::open(&quantizing)?, [base, other]);
+    let (imatrix, paths) = (options.imatrix.as_ref().map(Imatrix::open).transpose()?, [base, other]);
     let sources = [
         Source::open(base, options.on_download.as_ref())?,
         Source::open(other, options.on_download.as_ref())?,
     ];
-    let imatrix = importance::fit(imatrix, &quantizing, &sources[0].tensors)?;
-    let mut notes = importance::notes(&quantizing, imatrix.as_ref(), &sources[0].tensors);
+    let imatrix = importance::fit(imatrix, Filter::default(), &sources[0].tensors)?;
+    let mut notes = importance::notes(Filter::default(), imatrix.as_ref(), &sources[0].tensors);
 
     let mut others = HashMap::<_, _>::from_iter(
         sources[1].tensors.iter().enumerate().map(|(index, tensor)| (&tensor.name, index)),

@@ -27,14 +27,14 @@ impl Plan {
     ///
     /// With [`Options::split_max_size`](crate::Options::split_max_size), finished shards stay for the next run.
     pub fn run(&self, progress: &Progress) -> Result<(), Error> {
+        self.check_coverage()?;
+        self.check_neighbours()?;
         if self.options.shard.is_some() {
             // What killed jobs have left must not count against the disk's room.
-            self.check_neighbours()?;
-            for target in &self.targets {
-                Destination::new(&target.outputs[0].path)?.remove_unfinished();
-            }
+            self.outputs()
+                .try_for_each(|path| Destination::new(path).map(|place| place.remove_unfinished()))?;
         }
-        self.check_ready()?;
+        self.check_destinations()?;
         let deliveries =
             self.targets.iter().map(|target| Delivery::new(target, self.options.shard.is_none()));
         let mut deliveries = deliveries.collect::<Result<Vec<_>, _>>()?;

@@ -12,25 +12,28 @@ use crate::{Error, Options};
 /// The longest row that can have importance. Such rows are held whole, so this bounds the memory.
 pub const MAX_WEIGHTED_ROW: u64 = 1 << 21;
 
-pub(crate) fn open(options: &Options) -> Result<Option<Imatrix>, Error> {
-    if !options.include_weights.is_empty() && !options.exclude_weights.is_empty() {
-        return Err(Error::IncludeAndExclude);
+/// Which entries are used, by parts of their names.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Filter<'a> {
+    include: &'a [String],
+    exclude: &'a [String],
+}
+
+impl<'a> Filter<'a> {
+    pub fn of(options: &'a Options) -> Result<Self, Error> {
+        match (&options.include_weights[..], &options.exclude_weights[..]) {
+            ([_, ..], [_, ..]) => Err(Error::IncludeAndExclude),
+            (include, exclude) => Ok(Self { include, exclude }),
+        }
     }
-    Ok(options.imatrix.as_ref().map(Imatrix::open).transpose()?)
 }
 
-pub(super) fn is_same(a: &Options, b: &Options) -> bool {
-    (&a.imatrix, &a.include_weights, &a.exclude_weights)
-        == (&b.imatrix, &b.include_weights, &b.exclude_weights)
-}
-
-/// The imatrix with only the entries that the options keep; `None` if that leaves none.
+/// The imatrix with only the entries that the filter keeps; `None` if that leaves none.
 pub(crate) fn fit(
     imatrix: Option<Imatrix>,
-    options: &Options,
+    Filter { include, exclude }: Filter,
     tensors: &[Tensor],
 ) -> Result<Option<Imatrix>, Error> {
-    let (include, exclude) = (&options.include_weights, &options.exclude_weights);
     let Some(mut imatrix) = imatrix else { return Ok(None) };
     if strangers(&imatrix, tensors).len() == imatrix.entries.len()
         && let Some((entry, Entry { shape, .. })) = imatrix.entries.pop_first()
@@ -56,10 +59,9 @@ fn strangers<'a>(imatrix: &'a Imatrix, tensors: &[Tensor]) -> Vec<&'a BString> {
     imatrix.entries.keys().filter(|name| !names.contains(name)).collect()
 }
 
-pub(crate) fn notes(options: &Options, imatrix: Option<&Imatrix>, tensors: &[Tensor]) -> Vec<String> {
-    let filtered = !options.include_weights.is_empty() || !options.exclude_weights.is_empty();
+pub(crate) fn notes(filter: Filter, imatrix: Option<&Imatrix>, tensors: &[Tensor]) -> Vec<String> {
     match imatrix.map(|imatrix| strangers(imatrix, tensors)).as_deref() {
-        None if filtered => {
+        None if filter != Filter::default() => {
             vec!["no imatrix entry is left after --include-weights or --exclude-weights".into()]
         }
         Some(all @ [first, ..]) => {
@@ -78,8 +80,7 @@ pub(crate) fn entry(
 ) -> Result<Option<Entry>, Error> {
     let Some(entry) = imatrix.entries.get(&tensor.name) else { return Ok(None) };
     let (row_len, name) = (tensor.dim(0), || tensor.name.clone());
-    let needed = row_len * tensor.dim(2) * tensor.dim(3);
-    if entry.elements() != needed || (entry.shape.len() > 1 && entry.shape[0] != row_len) {
+    if !entry.fits(tensor) {
         // Some tools record an embedding by token rather than by column.
         if Role::of(&tensor.name.to_str_lossy()) == Role::Embedding {
             notes.push(format!(
@@ -91,7 +92,7 @@ pub(crate) fn entry(
         return Err(Error::ImatrixShape {
             tensor: name(),
             shape: tensor.shape.clone(),
-            needed,
+            needed: row_len * tensor.dim(2) * tensor.dim(3),
             entry: entry.shape.clone(),
         });
     }

@@ -17,6 +17,7 @@ use blockquant_gguf::{Entry, Imatrix, Metadata, Reader, Tensor, file_size};
 use bstr::{BString, ByteSlice};
 
 pub use dequantize::Dequantization;
+use importance::Filter;
 pub use importance::MAX_WEIGHTED_ROW;
 use selection::Selected;
 use set::Set;
@@ -78,15 +79,18 @@ impl Plan {
         earlier: Option<&Self>,
     ) -> Result<Self, Error> {
         let named = files::name(input, output, &options)?;
-        let alike = earlier.filter(|earlier| importance::is_same(&earlier.options, &options));
-        let opened = if alike.is_some() { None } else { importance::open(&options)? };
+        let filter = Filter::of(&options)?;
+        let alike = earlier.filter(|earlier| {
+            earlier.options.imatrix == options.imatrix && Filter::of(&earlier.options).ok() == Some(filter)
+        });
+        let opened = options.imatrix.as_ref().filter(|_| alike.is_none()).map(Imatrix::open).transpose()?;
         let source = match earlier {
             Some(earlier) => earlier.source.clone(),
             None => Source::open(input, options.on_download.as_ref())?.into(),
         };
         let imatrix = match alike {
             Some(earlier) => earlier.imatrix.clone(),
-            None => importance::fit(opened, &options, &source.tensors)?.map(Arc::new),
+            None => importance::fit(opened, filter, &source.tensors)?.map(Arc::new),
         };
         let selected = selection::select(&source.tensors, &options)?;
         let mut plan = Self {
@@ -114,7 +118,9 @@ impl Plan {
             metadata::set_layer_count(&mut metadata, &architecture.name, selection::layer_count(selected)?);
         }
 
-        let mut notes = [source.notes.clone(), importance::notes(options, imatrix, &source.tensors)].concat();
+        let mut notes =
+            [source.notes.clone(), importance::notes(Filter::of(options)?, imatrix, &source.tensors)]
+                .concat();
         let renamed = Vec::from_iter(selected.iter().map(|selected| &selected.tensor));
         let mut chooser = Chooser::new(options, preset, &architecture, imatrix.is_some(), &renamed)?;
         let (mut steps, mut tensors, mut uncovered) = (Vec::new(), Vec::new(), None);
@@ -189,32 +195,40 @@ impl Plan {
     }
 
     /// Checks what only a real run needs: the imatrix that the preset demands, and room for the outputs.
-    /// [`Plan::run`] starts with this.
+    /// [`Plan::run`] starts with the same checks.
     pub fn check_ready(&self) -> Result<(), Error> {
-        if let Some((preset, tensor)) =
-            self.targets.iter().find_map(|target| Some((target.preset, target.uncovered?)))
-        {
-            return Err(Error::NeedsImatrix {
-                preset: preset.name(),
-                tensor: self.source.tensors[tensor].name.clone(),
-            });
-        }
-        self.check_outputs()
+        self.check_coverage().and_then(|()| self.check_outputs())
     }
 
     /// The part of [`Plan::check_ready`] that is about the outputs.
     pub fn check_outputs(&self) -> Result<(), Error> {
+        self.check_destinations().and_then(|()| self.check_neighbours())
+    }
+
+    pub(crate) fn check_coverage(&self) -> Result<(), Error> {
+        let uncovered =
+            self.targets.iter().find_map(|target| Some((target.preset.name(), target.uncovered?)));
+        uncovered.map_or(Ok(()), |(preset, tensor)| {
+            Err(Error::NeedsImatrix { preset, tensor: self.source.tensors[tensor].name.clone() })
+        })
+    }
+
+    pub(crate) fn check_destinations(&self) -> Result<(), Error> {
         target::check(
             &self.targets,
             self.source.files.iter().chain(&self.options.imatrix).map(PathBuf::as_path),
-        )?;
-        self.check_neighbours()
+        )
     }
 
     /// Checks that a job for one shard has no other job's shards beside it.
     pub(crate) fn check_neighbours(&self) -> Result<(), Error> {
         let sets = self.targets.iter().filter_map(|target| target.set.as_ref());
         sets.filter(|_| self.options.shard.is_some()).try_for_each(|set| set.check_neighbours(&self.source))
+    }
+
+    /// The files that it writes, for all its types.
+    pub fn outputs(&self) -> impl Iterator<Item = &Path> {
+        self.targets.iter().flat_map(|target| &target.outputs).map(|output| output.path.as_path())
     }
 
     /// What it was made with.

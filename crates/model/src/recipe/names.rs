@@ -83,3 +83,8 @@ pub(crate) fn find_layer(name: &[u8]) -> Option<(u32, Range<usize>)> {
 pub(crate) fn layer(name: &[u8]) -> Option<u32> {
     find_layer(name).filter(|(_, digits)| digits.start == "blk.".len()).map(|(layer, _)| layer)
 }
+
+/// That layer, and the rest of the name.
+pub fn split_layer(name: &str) -> Option<(usize, &str)> {
+    Some((layer(name.as_bytes())? as usize, name.splitn(3, '.').nth(2)?))
+}

@@ -9,7 +9,7 @@ use blockquant_gguf::Fault;
 use serde::de::DeserializeOwned;
 
 use super::hub::{DownloadWatcher, Repository};
-use crate::Error;
+use crate::{Error, text};
 
 pub(super) const CONFIG: &str = "config.json";
 pub(super) const DEFINITION: &str = "tokenizer.json";
@@ -100,10 +100,9 @@ impl Folder {
 
     /// A UTF-8 file, without a byte order mark and with plain line ends.
     pub fn text(&self, name: &str) -> Result<Option<String>, Error> {
-        let Some(bytes) = self.bytes(name)? else { return Ok(None) };
-        let text = str::from_utf8(&bytes)
-            .map_err(|cause| self.fault(name, format!("this is not UTF-8: {cause}")))?;
-        Ok(Some(text.trim_start_matches('\u{feff}').replace("\r\n", "\n")))
+        self.open(name)?
+            .map(|(file, _)| text::read_from(file, &self.path.join(name), limits(name).0))
+            .transpose()
     }
 
     pub fn json<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, Error> {

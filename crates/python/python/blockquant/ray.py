@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 
 __all__ = ["quantize_model"]
 
-_OBSTACLE = "a real run would fail: "
 _FILE_OPTIONS = ("imatrix", "tensor_type_file")
 
 
@@ -49,9 +48,8 @@ def quantize_model(
     options |= {name: _absolute(options[name]) for name in _FILE_OPTIONS if options.get(name)}
     # What no task could do is refused here, before the cluster is asked.
     trial = _models.quantize_model(input, output, qtype, shard=(1, shards), dry_run=True, **options)
-    for note in (trial[0] if isinstance(trial, list) else trial)["notes"]:
-        if note.startswith(_OBSTACLE):
-            raise ValueError(note.removeprefix(_OBSTACLE))
+    if obstacle := (trial[0] if isinstance(trial, list) else trial)["obstacle"]:
+        raise ValueError(obstacle)
     if threads < 1:
         raise ValueError(f"a task needs at least one thread, not {threads}")
 

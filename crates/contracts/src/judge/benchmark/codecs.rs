@@ -134,7 +134,7 @@ impl Bench<'_> {
                 (self.on_step)(&format!("Decoding {format} into {group}"));
                 let key = key(Operation::Dequantize, &[format.into()], Type::F32);
                 let call = Signature::sample(&key, vec![vec![len]]);
-                let blocks = Tensor::inputs(&call, Style::Ordinary, &mut Rng::with_seed(1))?;
+                let blocks = super::inputs(&call)?;
                 let (operands, mut entries, mut theirs) = (Tensor::operands(&blocks)?, Vec::new(), None);
                 for binding in self.contenders(&key) {
                     result.bytes_mut().fill(0xff);

@@ -1,6 +1,8 @@
 //! Races: several contenders at one job, in one run.
 
 mod codecs;
+mod copies;
+mod dispatch;
 mod files;
 mod others;
 mod products;
@@ -9,19 +11,25 @@ mod table;
 use std::sync::Arc;
 
 use blockquant::{Context, Format};
+use fastrand::Rng;
 pub use files::Files;
 pub use table::{Entry, Mean, Race, Role, Table};
 
-use super::tensor::Tensor;
+use super::tensor::{Style, Tensor};
 use super::timing::fastest;
 use super::{Bench, Part};
 use crate::dispatch::registry::Origin;
 use crate::fkc::Operation;
-use crate::signature::{CPU, Signature};
+use crate::key::CPU;
+use crate::signature::Signature;
 use crate::{Binding, Error, Key, Operand, Type};
 
 fn key(operation: Operation, inputs: &[Type], output: Type) -> Key {
     Key::new(operation, inputs.into(), output, CPU).expect("the operation has such operands")
+}
+
+fn inputs(call: &Signature) -> Result<Vec<Tensor>, Error> {
+    Tensor::inputs(call, Style::Ordinary, &mut Rng::with_seed(1))
 }
 
 impl Bench<'_> {
@@ -56,6 +64,23 @@ impl Bench<'_> {
         let mut bindings = Vec::from_iter(bindings.filter(|binding| binding.origin != Origin::Oracle));
         bindings.sort_by_key(|binding| binding.origin != Origin::Peer);
         bindings
+    }
+
+    /// Every contender under a key, on one call.
+    fn entries(
+        &self,
+        key: &Key,
+        call: &Signature,
+        inputs: &[Tensor],
+        threads: usize,
+    ) -> Result<Vec<Entry>, Error> {
+        let (operands, mut result) = (Tensor::operands(inputs)?, Tensor::zeros(&call.output)?);
+        let (mut context, mut entries) = (Context::with_threads(threads)?, Vec::new());
+        for binding in self.contenders(key).into_iter().filter(|binding| binding.origin.follows_isa()) {
+            let seconds = self.time(binding, &mut context, (call, &operands), &mut result, 0.2)?;
+            entries.extend(seconds.map(|seconds| Entry::of(binding, seconds)));
+        }
+        Ok(entries)
     }
 
     /// The seconds that a kernel takes for some operands, unless its contract does not take them.

@@ -1,6 +1,6 @@
 //! Products, through the graph API that llama.cpp and its fork both have.
 
-use std::ffi::c_int;
+use std::ffi::{CStr, c_char, c_int};
 
 use blockquant::Format;
 
@@ -49,6 +49,24 @@ impl Build {
         Ok(!unsafe { name.add(64).cast::<Handle>().read() }.is_null())
     }
 
+    fn repacking_buffer_type(&self) -> Result<Handle, Error> {
+        let backend = call!(self, "ggml_backend_cpu_reg"() -> Handle)?;
+        let device = call!(self, "ggml_backend_reg_dev_get"(backend => Handle, 0 => usize) -> Handle)?;
+        let list = call!(self, "ggml_backend_reg_get_proc_address"(
+            backend => Handle, c"ggml_backend_dev_get_extra_bufts".as_ptr() => *const c_char
+        ) -> Option<unsafe extern "C" fn(Handle) -> *const Handle>)?;
+        // SAFETY: that is its signature in ggml-backend.h, and it gives a static list that ends with null.
+        let kinds = list.iter().flat_map(|list| (0..).map(move |index| unsafe { *list(device).add(index) }));
+        for kind in kinds.take_while(|kind| !kind.is_null()) {
+            let name = call!(self, "ggml_backend_buft_name"(kind => Handle) -> *const c_char)?;
+            // SAFETY: a name is a static string.
+            if unsafe { CStr::from_ptr(name) } == c"CPU_REPACK" {
+                return Ok(kind);
+            }
+        }
+        Err(Error::file(&self.folder, "its ggml was built without GGML_CPU_REPACK"))
+    }
+
     /// ggml checks the size.
     fn set(&self, tensor: Handle, bytes: &[u8]) -> Result<(), Error> {
         call!(self, "ggml_backend_tensor_set"(
@@ -91,7 +109,7 @@ impl<'a> Tensors<'a> {
 
     fn allocate(&mut self, repack: bool) -> Result<(), Error> {
         let kind = match repack {
-            true => call!(self.build, "_Z35ggml_backend_cpu_repack_buffer_typev"() -> Handle),
+            true => self.build.repacking_buffer_type(),
             false => call!(self.build, "ggml_backend_cpu_buffer_type"() -> Handle),
         }?;
         self.buffer = self.build.allocated(call!(self.build, "ggml_backend_alloc_ctx_tensors_from_buft"(

@@ -111,7 +111,7 @@ impl Build {
     }
 
     pub fn multiplies(&self, format: Format) -> bool {
-        !for_activations(format) && self.knows(format)
+        !format.is_for_activations() && self.knows(format)
     }
 
     /// Binds its kernels. They promise no bound, so the Judge only measures them.
@@ -161,7 +161,7 @@ impl Build {
 
     /// As llama-quantize encodes.
     fn quantize(self: Arc<Self>, format: Format) -> impl Kernel {
-        let by_row = self.converter("quantize_row_{}_ref", format).filter(|_| for_activations(format));
+        let by_row = self.converter("quantize_row_{}_ref", format).filter(|_| format.is_for_activations());
         type Chunk = unsafe extern "C" fn(c_int, *const f32, *mut u8, i64, i64, i64, *const f32) -> usize;
         // SAFETY: this is its signature in ggml.h, and the kernel keeps the build.
         let chunk = unsafe { self.function::<Chunk>("ggml_quantize_chunk") }.ok();
@@ -209,10 +209,6 @@ impl Build {
             Ok(graph.read(out.bytes)?)
         }
     }
-}
-
-fn for_activations(format: Format) -> bool {
-    matches!(format, Format::Q8_1 | Format::Q8_K)
 }
 
 fn check_aligned<const N: usize>(buffers: [&[u8]; N]) -> Result<(), KernelError> {

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::cell::RefCell;
 
-use blockquant::{Context, Encoder, Int8Activations, Matrix, Route, Search, bf16, f16};
+use blockquant::{Context, Encoder, Feedback, Int8Activations, Matrix, Route, Search, bf16, f16};
 
 use crate::dispatch::operand::with_element;
 use crate::fkc::{Dtype, Operation};
@@ -30,6 +30,22 @@ pub(super) fn quantize(search: Search) -> impl Kernel {
         }
         Ok(encoder.encode_bytes(call.inputs[0].format()?, call.inputs[0].bytes()?, out.bytes)?)
     }
+}
+
+pub(super) fn feedback(context: &mut Context, call: Call, out: Out) -> Done {
+    let [values, costs, carry] = operands(call)?;
+    let (format, costs, carry) = (
+        out.kind.format().ok_or("the output is not a format")?,
+        costs.elements::<f32>()?,
+        carry.elements::<f32>()?,
+    );
+    let order = Vec::from_iter(0..format.block_len());
+    if carry.len() != order.len().pow(2) {
+        return Err("`carry` is not a block's length squared".into());
+    }
+    let feedback =
+        Feedback::new(format, &order, |later, earlier| carry[later * order.len() + earlier], costs)?;
+    Ok(feedback.isa(context.instruction_set()).encode(values.elements()?, out.bytes)?)
 }
 
 /// The matrices of some weights, which are the last two axes.

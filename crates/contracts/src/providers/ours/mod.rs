@@ -5,7 +5,7 @@ mod oracle;
 
 use std::sync::Arc;
 
-use blockquant::{Format, Route, Search};
+use blockquant::{Feedback, Format, Route, Search};
 pub(super) use fast::operands;
 
 use super::draft::{self, FLOATS, MAX_DEPTH, draft, input, parsed};
@@ -105,6 +105,12 @@ impl List {
             );
             self.add(contract, Bound::RoundTrip(format), blurb, fast::quantize(search));
         }
+        if Feedback::group_len(format).is_some() {
+            let blurb = format!(
+                "Encodes {format} with error feedback, from the first column of a block to the last."
+            );
+            self.add(feedback(format), Bound::RoundTrip(format), blurb, fast::feedback);
+        }
     }
 
     fn products(&mut self, format: Format) {
@@ -203,6 +209,14 @@ impl List {
             }
         }
     }
+}
+
+fn feedback(format: Format) -> Contract {
+    let block = |axis: usize| format!("dim[{axis}]={}", format.block_len());
+    let mut inputs = draft::quantize(NAME, format, false, "").accept.inputs;
+    inputs.push(input("costs", Type::F32, "1", &block(0)));
+    inputs.push(input("carry", Type::F32, "2", &format!("{}; {}", block(0), block(1))));
+    draft(NAME, Operation::Quantize, format!("quantize_feedback.{format}.best"), inputs, format.into())
 }
 
 fn indexed(format: Format, route: Route) -> Contract {

@@ -8,7 +8,7 @@ use crate::Error;
 use crate::source::folder::Folder;
 
 /// Of the YAML at its start, which at most lists some hundreds of results or languages.
-const MAX_LINES: usize = 100_000;
+const MAX_BYTES: usize = 1 << 20;
 const CARD: &str = "README.md";
 
 pub(super) fn describe(
@@ -24,14 +24,17 @@ pub(super) fn describe(
         );
     }
     let mut lines = text.trim_start().lines().map(str::trim_end);
-    let yaml = (lines.next() == Some("---"))
-        .then(|| Vec::from_iter(lines.take_while(|&line| line != "---").take(MAX_LINES)));
+    let yaml = (lines.next() == Some("---")).then(|| {
+        lines.take_while(|&line| line != "---").fold(String::new(), |yaml, line| yaml + line + "\n")
+    });
     // Otherwise Norwegian, `no`, would be false.
     let options = serde_saphyr::options! { strict_booleans: true };
-    let card =
-        yaml.map_or(Ok(Json::Null), |lines| serde_saphyr::from_str_with_options(&lines.join("\n"), options));
+    let card = match yaml {
+        Some(yaml) if yaml.len() > MAX_BYTES => Err(format!("it is over the limit of {MAX_BYTES} bytes")),
+        Some(yaml) => serde_saphyr::from_str_with_options(&yaml, options).map_err(|cause| cause.to_string()),
+        None => Ok(Json::Null),
+    };
     let card = card.unwrap_or_else(|cause| {
-        let cause = cause.to_string();
         notes.push(format!(
             "left out the licence and tags: {CARD} has bad YAML: {}",
             cause.lines().next().unwrap_or_default()

@@ -1,6 +1,6 @@
 //! Chat templates, from any of the places where transformers has kept them.
 
-use blockquant_gguf::Metadata;
+use blockquant_gguf::{Fault, MAX_HEADER_BYTES, Metadata};
 use serde_json::Value as Json;
 
 use crate::Error;
@@ -8,17 +8,12 @@ use crate::source::checkpoint::strings;
 use crate::source::folder::Folder;
 
 const DEFAULT: &str = "default";
-const MAX_TEMPLATES: usize = 1024;
+const MAX_TEMPLATES: u64 = 1024;
 const MORE: &str = "additional_chat_templates";
 
 pub(super) fn describe(folder: &Folder, settings: &Json, metadata: &mut Metadata) -> Result<(), Error> {
     let (mut others, all) = (Vec::new(), find(folder, settings)?);
-    if all.len() > MAX_TEMPLATES {
-        return Err(Error::checkpoint(
-            &folder.path,
-            format!("there are more than {MAX_TEMPLATES} chat templates"),
-        ));
-    }
+    check(folder, &all)?;
     for (name, template) in all {
         let name = name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
         if name == DEFAULT {
@@ -34,6 +29,13 @@ pub(super) fn describe(folder: &Folder, settings: &Json, metadata: &mut Metadata
     Ok(())
 }
 
+fn check(folder: &Folder, templates: &[(String, String)]) -> Result<(), Error> {
+    let bytes = templates.iter().map(|(_, text)| text.len() as u64).sum();
+    Fault::check_limit("the number of chat templates", templates.len() as u64, MAX_TEMPLATES)
+        .and(Fault::check_limit("the size of the chat templates", bytes, MAX_HEADER_BYTES))
+        .map_or_else(|fault| Err(Error::checkpoint(&folder.path, fault)), |_| Ok(()))
+}
+
 /// Each template's name and text.
 fn find(folder: &Folder, settings: &Json) -> Result<Vec<(String, String)>, Error> {
     if let Some(default) = folder.text("chat_template.jinja")? {
@@ -41,6 +43,7 @@ fn find(folder: &Folder, settings: &Json) -> Result<Vec<(String, String)>, Error
         for file in folder.list(MORE)? {
             if let Some(name) = file.strip_suffix(".jinja") {
                 templates.extend(folder.text(&format!("{MORE}/{file}"))?.map(|text| (name.into(), text)));
+                check(folder, &templates)?;
             }
         }
         return Ok(templates);
