@@ -38,3 +38,8 @@ pub use dispatch::planner::{Candidate, Estimate, Request};
 pub use dispatch::registry::{Binding, Registry};
 pub use error::{Error, KernelError};
 pub use key::{Key, Type};
+
+/// Has `cargo test` run the manual's examples.
+#[cfg(doctest)]
+#[doc = concat!(include_str!("../../../docs/rust.md"), include_str!("../../../docs/contracts.md"))]
+struct Manual;

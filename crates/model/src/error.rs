@@ -17,6 +17,8 @@ pub enum Error {
     Header(#[from] blockquant_gguf::Fault),
     #[error("{}: {cause}", path.display())]
     Io { path: PathBuf, cause: std::io::Error },
+    #[error("{}: this is not UTF-8: {cause}", path.display())]
+    NotUtf8 { path: PathBuf, cause: std::str::Utf8Error },
 
     #[error("hf:{name}: {problem}")]
     Hub { name: String, problem: String },

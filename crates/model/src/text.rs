@@ -19,10 +19,11 @@ pub(crate) fn read_from(file: File, path: &Path, limit: u64) -> Result<String, E
         Fault::check_limit("the file's size", len, limit)
             .map_err(|fault| blockquant_gguf::Error { path: path.into(), fault })
     };
-    let mut text = String::new();
+    let mut bytes = Vec::new();
     check(file.metadata().map_err(Error::io(path))?.len())?;
     // A pipe has no size until it has been read.
-    check(file.take(limit + 1).read_to_string(&mut text).map_err(Error::io(path))? as u64)?;
+    check(file.take(limit + 1).read_to_end(&mut bytes).map_err(Error::io(path))? as u64)?;
+    let text = str::from_utf8(&bytes).map_err(|cause| Error::NotUtf8 { path: path.into(), cause })?;
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
 }
 

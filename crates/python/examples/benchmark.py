@@ -1,5 +1,6 @@
 """Times the package beside Rust and gguf-py: `benchmark.py MODEL.gguf`, from the repository's root."""
 
+import json
 import subprocess
 import sys
 import tempfile
@@ -64,6 +65,13 @@ def beside_gguf_py(name: str) -> None:
     print(f"decode {name}, G weights/s for gguf-py, ours, and ours with out: {rates}")
 
 
+def memory_write() -> float:
+    """Bytes a second, as the Judge measures them beside its smallest race."""
+    race = f"judge --json --only products --formats Q8_0 --shapes 4096x4096 --batches 1 --threads {THREADS}"
+    found = json.loads(subprocess.check_output([Path(sys.executable).with_name("blockquant"), *race.split()]))
+    return float(found["limits"][0]["memory_write"])
+
+
 def open_whole(path: str) -> object:
     with bq.Reader(path) as reader:
         return reader.metadata, reader.tensors
@@ -77,7 +85,9 @@ def import_seconds() -> float:
 if __name__ == "__main__":
     print(f"{THREADS} threads, {bq.instruction_set()}")
     beside_rust(1, 256)
+    beside_rust(37, 2816)
     beside_rust(4096, 4096)
+    print(f"memory is written at {memory_write() / 1e9:.0f} GB/s")
     for name in ("Q4_0", "Q8_0", "Q2_K", "Q4_K", "Q6_K", "IQ2_XS", "IQ4_XS"):
         beside_gguf_py(name)
     theirs, ours = seconds(lambda: gguf.GGUFReader(sys.argv[1])), seconds(lambda: open_whole(sys.argv[1]))

@@ -65,7 +65,7 @@ fn system_error(error: &anyhow::Error) -> Option<Failure<'_>> {
     match error.downcast_ref() {
         Some(Run::Model(error)) => of_model(error),
         Some(Run::File(error)) => of_file(error),
-        Some(Run::Io { path, cause }) => of_call(cause, path),
+        Some(Run::Io { path, cause }) => Some(of_call(cause, path)),
         _ => error.downcast_ref().and_then(of_model).or_else(|| error.downcast_ref().and_then(of_file)),
     }
 }
@@ -74,7 +74,7 @@ fn of_model(error: &blockquant_model::Error) -> Option<Failure<'_>> {
     use blockquant_model::Error as Model;
     match error {
         Model::File(error) => of_file(error),
-        Model::Io { path, cause } => of_call(cause, path),
+        Model::Io { path, cause } => Some(of_call(cause, path)),
         Model::Hub { .. } | Model::Busy(_) => Some((ErrorKind::Other, None, None)),
         _ => None,
     }
@@ -82,7 +82,7 @@ fn of_model(error: &blockquant_model::Error) -> Option<Failure<'_>> {
 
 fn of_file(error: &blockquant_gguf::Error) -> Option<Failure<'_>> {
     let kind = match &error.fault {
-        Fault::Io(cause) => return of_call(cause, &error.path),
+        Fault::Io(cause) => return Some(of_call(cause, &error.path)),
         Fault::ReadOnly => ErrorKind::PermissionDenied,
         Fault::MissingShard { .. } => ErrorKind::NotFound,
         Fault::NoSpace { .. } | Fault::NotAFile | Fault::Shrank => ErrorKind::Other,
@@ -91,7 +91,6 @@ fn of_file(error: &blockquant_gguf::Error) -> Option<Failure<'_>> {
     Some((kind, None, None))
 }
 
-/// Invalid data is text that is not UTF-8.
-fn of_call<'a>(cause: &io::Error, path: &'a Path) -> Option<Failure<'a>> {
-    (cause.kind() != ErrorKind::InvalidData).then(|| (cause.kind(), cause.raw_os_error(), Some(path)))
+fn of_call<'a>(cause: &io::Error, path: &'a Path) -> Failure<'a> {
+    (cause.kind(), cause.raw_os_error(), Some(path))
 }

@@ -1,7 +1,8 @@
 //! For each format, the value of element `i` of a block.
 //!
 //! `d` is the block's scale. A code is centred before it is scaled, and a group's scale is multiplied by `d`
-//! first. Algebraically equal forms would differ from ggml in the sign of a zero or for an infinite scale.
+//! first unless the products are exact. Algebraically equal forms would differ from ggml in the sign of a zero or
+//! for an infinite scale.
 
 use crate::codebooks;
 use crate::fields::{bits, packed, read_f16, read_f32, signed, split};

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use crate::tensor::{BATCHED_RANKS, MATRIX_RANK, MAX_RANK};
-use crate::{Error, Float, Tensor};
+use crate::{Error, Tensor};
 
 /// Axis `i` of the result is axis `axes[i]` of `x`. The rank must be from 1 to 8, and `axes` must name each
 /// axis once.
@@ -24,7 +24,7 @@ pub fn permute<T: Copy>(x: &Tensor<T>, axes: &[usize]) -> Result<Tensor<T>, Erro
 }
 
 /// `[.., m, n]` gives `[.., n, m]`, for ranks from 2 to 8.
-pub fn transpose_last_two<T: Float>(x: &Tensor<T>) -> Result<Tensor<T>, Error> {
+pub fn transpose_last_two<T: Copy>(x: &Tensor<T>) -> Result<Tensor<T>, Error> {
     check_rank(x, BATCHED_RANKS)?;
     let mut axes = Vec::from_iter(0..x.rank());
     axes.swap(x.rank() - 2, x.rank() - 1);
@@ -32,7 +32,7 @@ pub fn transpose_last_two<T: Float>(x: &Tensor<T>) -> Result<Tensor<T>, Error> {
 }
 
 /// `[m, n]` gives `[n, m]`.
-pub fn transpose_2d<T: Float>(x: &Tensor<T>) -> Result<Tensor<T>, Error> {
+pub fn transpose_2d<T: Copy>(x: &Tensor<T>) -> Result<Tensor<T>, Error> {
     check_rank(x, MATRIX_RANK)?;
     transpose_last_two(x)
 }

@@ -115,6 +115,7 @@ fn q2_k_s_needs_an_entry_for_every_tensor() {
     sandbox.refuses("quantize in.gguf Q2_K_S", &["Q2_K_S", "imatrix"]);
     sandbox.refuses("quantize --imatrix i.gguf --exclude-weights ffn_up in.gguf Q2_K_S", &[UP]);
     assert!(sandbox.run("quantize --dry-run in.gguf Q2_K_S").contains("needs an imatrix"));
+    assert!(sandbox.json("quantize --dry-run in.gguf Q2_K_S")["obstacle"].is_string());
 }
 
 #[test]

@@ -20,6 +20,7 @@ use crate::{Binding, Error, Key, Operand, Registry, Type};
 /// | Operation | Operands | Result |
 /// |---|---|---|
 /// | `Quantize` | Floats, and perhaps the importance of each column | That shape in `format` |
+/// | `Quantize` with [feedback](blockquant::Feedback) | `f32`, and for blocks of `B` the costs `[B]` and the carry `[B, B]` | That shape in `format` |
 /// | `Dequantize` | Any format | That shape in `f32` |
 /// | `QMatMul` | `f32` `[.., K]`, weights `[N, K]` | `[.., N]` |
 /// | `QMatMulIndexed` | `f32` `[T, K]` or `[T, S, K]`, experts `[E, N, K]`, `u32` `[T, S]` | `[T, S, N]` |

@@ -20,7 +20,7 @@ pub struct Errors {
     ///
     /// | Operation | The error of | The magnitude |
     /// |---|---|---|
-    /// | `Quantize` | A block, as a root mean square weighted by any importance | Its largest, or 2⁻⁷ if that is more |
+    /// | `Quantize` | A block, as a root mean square weighted by any importance, with any errors that are carried | Its largest, or 2⁻⁷ if that is more |
     /// | `QMatMul`, `QMatMulIndexed` | A result | `Σ peakₖ·abs(wₖ)`, with the largest of each 32 activations as their peak |
     /// | `MatMul` | A result | `Σ abs(aₖ·bₖ)` |
     /// | Others | A value | Its own |
@@ -76,7 +76,7 @@ impl Truth {
             Operation::Dequantize | Operation::Contiguize | Operation::Permute | Operation::Transpose => {
                 let shape = &call.inputs[0].shape;
                 let axes = call.operation.axes(shape.len(), &call.axes);
-                let moved = oracle::permute(&oracle::Tensor::new(shape, first)?, &axes)?.data().to_vec();
+                let moved = oracle::permute(&oracle::Tensor::new(shape, first)?, &axes)?.into_data();
                 let magnitudes = moved.iter().map(|value| value.abs()).collect();
                 (moved, magnitudes)
             }
