@@ -57,6 +57,12 @@ impl Entry {
 impl Imatrix {
     /// Opens a file of either form, and checks every value in it.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let imatrix = Self::open_unchecked(path)?;
+        imatrix.entries.keys().try_for_each(|name| imatrix.check(name.as_ref())).map(|()| imatrix)
+    }
+
+    /// Opens it without reading its values, which are then for the caller to [check](Self::check).
+    pub fn open_unchecked(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
         let imatrix = match within(path, || input::open(path))? {
             (_, _, MAGIC) => Self::from_gguf(Reader::open(path)?)?,
@@ -64,10 +70,6 @@ impl Imatrix {
         };
         let values = imatrix.entries.values().map(Entry::elements).sum();
         within(path, || Fault::check_limit("the number of values", values, MAX_VALUES))?;
-        let mut buffer = vec![0.0; 1 << 16];
-        for (name, entry) in &imatrix.entries {
-            imatrix.check_values(name.as_ref(), entry, &mut buffer)?;
-        }
         Ok(imatrix)
     }
 
@@ -99,7 +101,10 @@ impl Imatrix {
         Ok(())
     }
 
-    fn check_values(&self, name: &BStr, entry: &Entry, buffer: &mut [f32]) -> Result<(), Error> {
+    /// Checks that the values of an entry, if there is one of that name, are finite and not negative.
+    pub fn check(&self, name: &BStr) -> Result<(), Error> {
+        let Some(entry) = self.entries.get(name) else { return Ok(()) };
+        let mut buffer = vec![0.0; entry.elements().min(1 << 16) as usize];
         let is_valid = |value: &f32| (0.0..=f32::MAX).contains(value);
         for first in (0..entry.elements()).step_by(buffer.len()) {
             let len = (entry.elements() - first).min(buffer.len() as u64) as usize;

@@ -13,10 +13,13 @@ use crate::models::Model;
 #[cfg_attr(not(unix), ignore = "needs sparse files")]
 fn an_imatrix_that_claims_too_much_is_refused_unread() {
     let sandbox = holding(&Model::llama(1));
-    for (sums, counts, words) in [(1 << 32, 1, "number of values"), (1 << 23, 1 << 23, "number of matrices")]
-    {
-        let tensors = [("a.in_sum2", sums), ("a.counts", counts)]
-            .map(|(name, len)| Tensor::new(name, &[len], Format::F32));
+    for (sums, counts, words) in [
+        (1 << 32, 1, "number of values"),
+        (1 << 23, 1 << 23, "number of matrices"),
+        (1 << 31, 1, "does not fit"),
+    ] {
+        let tensors = [("in_sum2", sums), ("counts", counts)]
+            .map(|(name, len)| Tensor::new(format!("blk.0.attn_q.weight.{name}"), &[len], Format::F32));
         // Outside the sandbox, whose files are all compared.
         let file = tempfile::NamedTempFile::new().unwrap();
         fs::write(&file, header_bytes(&Metadata::default(), &tensors).unwrap()).unwrap();

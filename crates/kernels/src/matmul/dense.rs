@@ -12,7 +12,7 @@ use crate::formats::{Lanes, narrow};
 use crate::view::{MAX_RANK, count};
 use crate::{Context, Error, Isa, View};
 
-/// The side of a tile. Tiles depend on the shapes alone, and so the results do not depend on the threads.
+/// The side of a tile. Tiles depend only on shapes and strides, and so the results do not depend on the threads.
 const TILE: usize = 256;
 /// With at most this many rows or columns on one side, a product waits for the other side's memory.
 const THIN: usize = 16;

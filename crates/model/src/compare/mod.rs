@@ -76,7 +76,8 @@ pub struct TensorDistance {
 /// Compares the tensors that have the same name. Each model is anything that
 /// [`Plan::new`](crate::Plan::new) reads.
 pub fn compare(base: &Path, other: &Path, options: &CompareOptions) -> Result<Comparison, Error> {
-    let (imatrix, paths) = (options.imatrix.as_ref().map(Imatrix::open).transpose()?, [base, other]);
+    let (imatrix, paths) =
+        (options.imatrix.as_ref().map(Imatrix::open_unchecked).transpose()?, [base, other]);
     let sources = [
         Source::open(base, options.on_download.as_ref())?,
         Source::open(other, options.on_download.as_ref())?,

@@ -28,7 +28,7 @@ impl<'a> Filter<'a> {
     }
 }
 
-/// The imatrix with only the entries that the filter keeps; `None` if that leaves none.
+/// The imatrix with only the entries that the filter keeps, and their values checked; `None` if that leaves none.
 pub(crate) fn fit(
     imatrix: Option<Imatrix>,
     Filter { include, exclude }: Filter,
@@ -50,6 +50,9 @@ pub(crate) fn fit(
     {
         return Err(Error::ForeignImatrix { entry: entry.clone(), shape: shape.clone() });
     }
+    // Only what fits the model is ever used, so a file that claims more costs no time.
+    let fits = |tensor: &&Tensor| imatrix.entries.get(&tensor.name).is_some_and(|entry| entry.fits(tensor));
+    tensors.iter().filter(fits).try_for_each(|tensor| imatrix.check(tensor.name.as_ref()))?;
     Ok(Some(imatrix).filter(|imatrix| !imatrix.entries.is_empty()))
 }
 

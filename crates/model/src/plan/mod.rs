@@ -83,7 +83,8 @@ impl Plan {
         let alike = earlier.filter(|earlier| {
             earlier.options.imatrix == options.imatrix && Filter::of(&earlier.options).ok() == Some(filter)
         });
-        let opened = options.imatrix.as_ref().filter(|_| alike.is_none()).map(Imatrix::open).transpose()?;
+        let opened =
+            options.imatrix.as_ref().filter(|_| alike.is_none()).map(Imatrix::open_unchecked).transpose()?;
         let source = match earlier {
             Some(earlier) => earlier.source.clone(),
             None => Source::open(input, options.on_download.as_ref())?.into(),

@@ -20,7 +20,7 @@ fn limits(name: &str) -> (u64, u64) {
     if name == DEFINITION { (128 << 20, MAX_VALUES) } else { (32 << 20, MAX_VALUES / 4) }
 }
 
-pub(super) const MAX_VALUES: u64 = 1 << 23;
+const MAX_VALUES: u64 = 1 << 23;
 
 /// Counts generously, as strings may have these characters too.
 pub(super) fn check_values(json: &[u8], limit: u64) -> Result<u64, Fault> {

@@ -8,7 +8,7 @@ use blockquant_gguf::{Fault, MAX_ENTRIES, MAX_HEADER_BYTES, positioned};
 use safetensors::Dtype;
 
 use crate::Error;
-use crate::source::folder::{Folder, MAX_VALUES, check_values};
+use crate::source::folder::{Folder, check_values};
 
 const SINGLE: &str = "model.safetensors";
 const MAX_NAME: u64 = 256;
@@ -80,7 +80,8 @@ impl Stored {
         need(8 + header_len)?;
         let mut header = vec![0; header_len as usize];
         positioned::read(&file, 8, &mut header).map_err(fail)?;
-        check_values(&header, MAX_VALUES).map_err(fail)?;
+        // A matrix has eight values.
+        check_values(&header, 8 * MAX_ENTRIES).map_err(fail)?;
         let header: safetensors::tensor::Metadata = serde_json::from_slice(&header)
             .map_err(|cause| folder.fault(name, format!("bad safetensors header: {cause}")))?;
         need((8 + header_len).saturating_add(header.data_len() as u64))?;
