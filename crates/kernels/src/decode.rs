@@ -222,35 +222,35 @@ impl<B: OnLattice> Piece for Points<B> {
         let (lattice, dimension, bytes) =
             (B::LATTICE, B::LATTICE.codebook.dimension, &bytes[..size_of::<B>()]);
         let d = lattice.read_d(bytes).splat(s) * lattice.factor;
-        let (mut indices, mut multiples) = ([[0u16; 8]; BLOCK / UNIT], [[0u8; 2]; BLOCK / UNIT]);
-        for unit in 0..BLOCK / UNIT {
-            for point in 0..UNIT / dimension {
-                indices[unit][point] = lattice.read_index(bytes, unit, point) as u16;
+        // Many indices in two pieces are best put together beforehand. Hidden from the optimizer, they are then
+        // read by loads instead of shuffles.
+        let (mut indices, is_split) = ([[0u16; 8]; BLOCK / UNIT], lattice.index.len() > 1 && dimension == 4);
+        if is_split {
+            for (unit, indices) in indices.iter_mut().enumerate() {
+                for (point, index) in indices[..UNIT / dimension].iter_mut().enumerate() {
+                    *index = lattice.read_index(bytes, unit, point) as u16;
+                }
             }
-            for group in 0..UNIT / lattice.group_len {
-                multiples[unit][group] = lattice.read_multiple(bytes, unit, group) as u8;
-            }
+            black_box(&mut indices);
         }
-        let mut scales = [0f32; 2 * BLOCK / UNIT];
-        for first in (0..scales.len()).step_by(S::LANES) {
-            let multiples = U32s::load_u8(s, &multiples.as_flattened()[first..]).signed_to_float();
-            (d * multiples).store(cast_slice_mut(&mut scales[first..]));
-        }
-        // Hidden from the optimizer, these are read by loads instead of shuffles.
-        let (indices, scales) = black_box((&indices, &scales));
         for (unit, indices) in indices.iter().enumerate() {
-            let mut levels = [0; UNIT];
-            for (levels, &index) in levels.chunks_exact_mut(dimension).zip(indices) {
-                let all = &lattice.codebook.doubled_levels;
-                levels.copy_from_slice(&all[usize::from(index) * dimension % all.len()..][..dimension]);
+            let (mut levels, all) = ([0; UNIT], &lattice.codebook.doubled_levels);
+            for (point, levels) in levels.chunks_exact_mut(dimension).enumerate() {
+                let index =
+                    if is_split { indices[point].into() } else { lattice.read_index(bytes, unit, point) };
+                levels.copy_from_slice(&all[index as usize * dimension % all.len()..][..dimension]);
             }
             let signs = U32s::splat(s, lattice.all_signs(bytes, unit));
             for part in 0..UNIT / S::LANES {
                 let first = part * S::LANES;
                 let places = lattice.sign_places(U32s::lane_numbers(s) + first as u32);
                 let codes = U32s::load_u8(s, &levels[first..]) | signs >> places & 1;
-                let scale = scales[2 * unit + first / lattice.group_len];
-                sink.put(codes.lookup(&Self::TABLE) * scale, out, unit * UNIT + first);
+                let multiple = U32s::splat(s, lattice.read_multiple(bytes, unit, first / lattice.group_len));
+                sink.put(
+                    codes.lookup(&Self::TABLE) * (d * multiple.signed_to_float()),
+                    out,
+                    unit * UNIT + first,
+                );
             }
         }
     }

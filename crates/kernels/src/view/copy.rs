@@ -14,6 +14,9 @@ use crate::{Context, Error, Isa};
 /// Less than this many bytes are not worth another thread's while.
 const SHARE_FROM: usize = 64 << 10;
 
+/// With fewer runs in the output than this, the CPU foresees their lines, and writing them in place is faster.
+const FEW: usize = 8;
+
 /// How far ahead long units are fetched, in bytes.
 const PREFETCH: usize = 4 << 10;
 
@@ -74,7 +77,7 @@ fn copy_tiles(
                 let next = || tiling.with_tile(index + 1, |next| next.from);
                 match offsets.len() {
                     _ if tiling.has_long_units() => copy.directly(),
-                    ..8 => copy.gather(offsets, next()),
+                    ..FEW => copy.gather(offsets, next()),
                     _ => copy.through_scratch(isa, offsets, next(), scratch),
                 }
             });
@@ -121,7 +124,6 @@ impl TileCopy<'_> {
         }
     }
 
-    /// With few runs in the output, the CPU foresees their lines, and writing them in place is faster.
     fn gather(mut self, offsets: &[usize], next: usize) {
         const ROWS: usize = 256;
         let (rows, Tile { unit, step, .. }) = (self.rows, self.tile);
