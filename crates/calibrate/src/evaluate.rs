@@ -11,8 +11,8 @@ use crate::network::{Head, Multiplier, Network, Pass, batches};
 use crate::threads::on_threads;
 use crate::{Error, Progress, Text};
 
-/// How many tokens' logits are held at a time.
-pub(crate) const TILE: usize = 256;
+/// About how many of a model's logits are held at a time.
+const LOGITS: usize = 16 << 20;
 
 /// How well some models predict a text. As in llama-perplexity, only the second half of each chunk is scored.
 #[derive(Clone, Debug, Serialize)]
@@ -142,6 +142,7 @@ fn run(
     if let Some(token) = tokens.iter().find(|&&token| token as usize >= vocabulary) {
         return Err(Error::Unfit(format!("its head has no row {token}")));
     }
+    let at_a_time = (LOGITS / vocabulary).clamp(64, 256);
     let (mut pass, mut base, mut other) = (Pass::new(&networks[0], text, progress)?, Vec::new(), Vec::new());
     progress.start(
         "Evaluating",
@@ -158,10 +159,10 @@ fn run(
             states.push(Vec::from_iter(rows).concat());
         }
         let next = Vec::from_iter(batch.chunks(text.context).flat_map(|chunk| &chunk[scored.start + 1..]));
-        for (tile, next) in next.chunks(TILE).enumerate() {
+        for (tile, next) in next.chunks(at_a_time).enumerate() {
             for (index, (head, state)) in heads.iter().zip(&states).enumerate() {
                 let hidden =
-                    &state[tile * TILE * head.weights.columns..][..next.len() * head.weights.columns];
+                    &state[tile * at_a_time * head.weights.columns..][..next.len() * head.weights.columns];
                 head.predict(&mut multiplier, hidden, if index == 0 { &mut base } else { &mut other })?;
                 let rows = base
                     .par_chunks(vocabulary)

@@ -66,8 +66,10 @@ fn name(score: &Score) -> String {
 
 /// The divergence is on a logarithmic scale, so a model that equals the base is left out.
 fn plot(found: &Evaluation) -> String {
-    let points =
-        found.models.iter().filter_map(|score| Some((score, score.bytes as f64 / 1e6, score.divergence?)));
+    let points = found
+        .models
+        .iter()
+        .filter_map(|score| Some((score, score.bytes as f64 / 1_048_576.0, score.divergence?)));
     let points = Vec::from_iter(points.filter(|point| point.2.mean > 0.0));
     let range = |values: &mut dyn Iterator<Item = f64>| {
         values.fold((f64::MAX, f64::MIN), |(low, high), value| (low.min(value), high.max(value)))
@@ -80,7 +82,7 @@ fn plot(found: &Evaluation) -> String {
         return String::new();
     }
     let (left, right, bottom, top) = (0.95 * sizes.0, 1.05 * sizes.1, powers.0 - 0.2, powers.1 + 0.2);
-    let x = |megabytes: f64| 70.0 + 640.0 * (megabytes - left) / (right - left);
+    let x = |size: f64| 70.0 + 640.0 * (size - left) / (right - left);
     let y = |divergence: f64| 330.0 - 320.0 * (divergence.log10().max(bottom) - bottom) / (top - bottom);
     let mut shapes = String::new();
     for divergence in (-12..3)
@@ -93,16 +95,13 @@ fn plot(found: &Evaluation) -> String {
             );
         }
     }
-    for megabytes in (0..=4).map(|quarter| left + (right - left) * f64::from(quarter) / 4.0) {
-        shapes += &format!(
-            "<text x={:.0} y=350 text-anchor=middle>{} MB</text>",
-            x(megabytes),
-            output::number(megabytes)
-        );
+    for size in (0..=4).map(|quarter| left + (right - left) * f64::from(quarter) / 4.0) {
+        shapes +=
+            &format!("<text x={:.0} y=350 text-anchor=middle>{} MiB</text>", x(size), output::number(size));
     }
-    for (score, megabytes, Divergence { mean, standard_error, .. }) in points {
+    for (score, size, Divergence { mean, standard_error, .. }) in points {
         let (x, [low, middle, high], name) =
-            (x(megabytes), [mean - standard_error, mean, mean + standard_error].map(y), escape(&name(score)));
+            (x(size), [mean - standard_error, mean, mean + standard_error].map(y), escape(&name(score)));
         shapes += &format!(
             "<path d=\"M{x:.1} {low:.1}V{high:.1}\"/><circle cx={x:.1} cy={middle:.1} r=\"4\"/><text x={x:.0} y={middle:.0} dx=8 dy=-6>{name}</text>\n"
         );

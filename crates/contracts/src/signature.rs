@@ -85,15 +85,17 @@ impl Signature {
         self.product().map_or(0.0, |sizes| 2.0 * sizes.map(|size| size as f64).iter().product::<f64>())
     }
 
-    /// The bytes of the operands and the result, without experts that cannot be chosen.
+    /// The bytes of the operands and the result, without experts that cannot be chosen, or the carry of error
+    /// feedback, which is the same for any number of blocks.
     pub fn bytes(&self) -> f64 {
-        let unchosen = match &self.inputs[..] {
-            [_, experts, choices] if self.operation == Operation::QMatMulIndexed => {
+        let left_out = match (self.operation, &self.inputs[..]) {
+            (Operation::Quantize, [_, _, carry]) => carry.bytes() as f64,
+            (_, [_, experts, choices]) => {
                 experts.bytes() as f64 * (1.0 - choices.len() as f64 / experts.shape[0] as f64).max(0.0)
             }
             _ => 0.0,
         };
-        self.inputs.iter().chain([&self.output]).map(|form| form.bytes() as f64).sum::<f64>() - unchosen
+        self.inputs.iter().chain([&self.output]).map(|form| form.bytes() as f64).sum::<f64>() - left_out
     }
 }
 

@@ -78,6 +78,8 @@ impl Tasks<'_> {
         };
         // The kernels for many tokens always work on `PANELS` panels.
         let (tokens, is_thin) = (batch.tokens, weights.rows <= PANELS / 2 * D::Simd::LANES);
+        // A product along a row ends in a sum across the lanes, which short rows do not pay for.
+        let along = ALONG.min(weights.row_bytes.saturating_sub(128) / 64);
         let method = match (&kernels, operand) {
             (
                 &Kernels::Blocks(BlockKernels { fused: Some(fused), fused_up_to, .. }),
@@ -88,10 +90,8 @@ impl Tasks<'_> {
                 Method::Direct(kernels, spans)
             }
             (Kernels::Blocks(kernels), Operand::F32(spans)) => Method::Expanded(kernels, spans),
-            // Each of these products ends in a sum across the lanes, which short rows do not pay for.
             (Kernels::Floats(kernels), Operand::F32(spans))
-                if (if is_thin { tokens.min(ALONG / 2) } else { tokens })
-                    <= ALONG.min(weights.columns / 64) =>
+                if tokens <= along || (is_thin && along >= ALONG / 2) =>
             {
                 return self.along_rows(d, kernels, weights, spans, batch, rows::<D>(weights, panels));
             }

@@ -22,9 +22,9 @@ fn limits(name: &str) -> (u64, u64) {
 
 const MAX_VALUES: u64 = 1 << 23;
 
-/// Counts generously, as strings may have these characters too.
+/// Counts keys as values, and generously, as strings may have these characters too.
 pub(super) fn check_values(json: &[u8], limit: u64) -> Result<u64, Fault> {
-    let count = json.iter().filter(|byte| matches!(byte, b',' | b'[' | b'{')).count();
+    let count = json.iter().filter(|byte| matches!(byte, b',' | b':' | b'[' | b'{')).count();
     Fault::check_limit("the number of JSON values", count as u64, limit)
 }
 

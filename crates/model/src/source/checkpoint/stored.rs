@@ -80,8 +80,8 @@ impl Stored {
         need(8 + header_len)?;
         let mut header = vec![0; header_len as usize];
         positioned::read(&file, 8, &mut header).map_err(fail)?;
-        // A matrix has eight values.
-        check_values(&header, 8 * MAX_ENTRIES).map_err(fail)?;
+        // A matrix has twelve keys and values.
+        check_values(&header, 12 * MAX_ENTRIES).map_err(fail)?;
         let header: safetensors::tensor::Metadata = serde_json::from_slice(&header)
             .map_err(|cause| folder.fault(name, format!("bad safetensors header: {cause}")))?;
         need((8 + header_len).saturating_add(header.data_len() as u64))?;
