@@ -78,7 +78,8 @@ def write_runnable(layers: int, experts: int, tokens: int) -> None:
     metadata |= {f"llama.{key}": size for key, size in sizes.items()}
     more = [f"token{number}" for number in range(tokens - len(metadata["tokenizer.ggml.tokens"]))]
     for key, added in {"tokens": more, "scores": [0.0] * len(more), "token_type": [1] * len(more)}.items():
-        metadata[f"tokenizer.ggml.{key}"] = [*np.asarray(metadata[f"tokenizer.ggml.{key}"]).tolist(), *added]
+        known: Any = np.asarray(metadata[f"tokenizer.ggml.{key}"]).tolist()
+        metadata[f"tokenizer.ggml.{key}"] = known + added
     layer: Shapes = {f"attn_{part}": (width // 2, width) for part in ("k", "v")}
     layer |= {"attn_q": (width, width), "attn_output": (width, width), "ffn_gate_inp": (experts, width)}
     layer |= {f"ffn_{part}_exps": (experts, width, width) for part in ("gate", "up", "down")}

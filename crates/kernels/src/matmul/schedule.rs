@@ -13,6 +13,7 @@ use crate::{Error, Format, Isa};
 
 /// The most tokens for which a span of weights is unpacked once.
 pub(super) const BATCH: usize = 256;
+/// About the fewest tokens that a batch is cut into for more threads: too many for any method for few.
 const PART: usize = 2 * ALONG;
 /// About how many activations are laid out at a time.
 const SLAB: usize = 2 << 20;
