@@ -105,14 +105,11 @@ impl Imatrix {
     pub fn check(&self, name: &BStr) -> Result<(), Error> {
         let Some(entry) = self.entries.get(name) else { return Ok(()) };
         let mut buffer = vec![0.0; entry.elements().min(1 << 16) as usize];
-        let is_valid = |value: &f32| (0.0..=f32::MAX).contains(value);
         for first in (0..entry.elements()).step_by(buffer.len()) {
             let len = (entry.elements() - first).min(buffer.len() as u64) as usize;
             self.read(entry, first, &mut buffer[..len])?;
-            // Without a branch for each value, the first test is as fast as the read.
-            if !buffer[..len].iter().fold(true, |all, value| all & is_valid(value))
-                && let Some((index, value)) =
-                    (first..).zip(&buffer[..len]).find(|(_, value)| !is_valid(value))
+            if let Some((index, value)) =
+                (first..).zip(&buffer[..len]).find(|(_, value)| !(0.0..=f32::MAX).contains(*value))
             {
                 let (matrix, column) = (index / entry.shape[0], index % entry.shape[0]);
                 let place =

@@ -54,14 +54,15 @@ impl DotKernel for Exact<'_> {
 
     fn run<D: Dot>(self, d: D) -> f32 {
         let Self { isa, scratch, activations, row } = self;
-        let len =
-            if row.format.is_quantized() { PIECE } else { row.columns.next_multiple_of(SPAN).max(SPAN) };
-        let pieces = row.bytes().chunks(len / SPAN * row.span_bytes()).zip(activations.chunks(len));
+        if !row.format.is_quantized() {
+            return in_floats(d, isa, row.format, row.bytes(), activations, scratch);
+        }
+        let pieces = row.bytes().chunks(PIECE / SPAN * row.span_bytes()).zip(activations.chunks(PIECE));
         pieces.fold(0.0, |sum, (bytes, values)| sum + in_floats(d, isa, row.format, bytes, values, scratch))
     }
 }
 
-/// For blocks, of at most a [`PIECE`].
+/// The product of some weights and as many values. Of a block format, it takes at most a [`PIECE`].
 fn in_floats<D: Dot>(
     d: D,
     isa: Isa,

@@ -78,7 +78,7 @@ impl Tasks<'_> {
         };
         // The kernels for many tokens always work on `PANELS` panels.
         let (tokens, is_thin) = (batch.tokens, weights.rows <= PANELS / 2 * D::Simd::LANES);
-        // A product along a row ends in a sum across the lanes, which short rows do not pay for.
+        // A product along a row ends in a sum across the lanes, which is too costly for short rows.
         let along = ALONG.min(weights.row_bytes.saturating_sub(128) / 64);
         let method = match (&kernels, operand) {
             (
